@@ -1,0 +1,62 @@
+"""shardfeed: convert image data sets to tar shards, and stream exact, resumable batches from them to PyTorch.
+The public names are listed here and loaded on first use, so that the command and the workers start quickly."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+_PUBLIC = {
+    "converters.convert": ["convert"],
+    "pipelines.batch": ["Batch"],
+    "pipelines.dataset": ["Dataset"],
+    "pipelines.draws": ["Draws"],
+    "pipelines.loader": ["Loader"],
+    "pipelines.recipes": ["face_recipe"],
+    "pipelines.stages.blur": ["RandomBlur"],
+    "pipelines.stages.decode": ["Decode"],
+    "pipelines.stages.downscale": ["RandomDownscale"],
+    "pipelines.stages.flip": ["RandomFlip"],
+    "pipelines.stages.grayscale": ["RandomGrayscale"],
+    "pipelines.stages.jitter": ["ColorJitter"],
+    "pipelines.stages.map": ["Map"],
+    "pipelines.stages.normalize": ["Normalize"],
+    "pipelines.stages.resize": ["Resize"],
+    "samplers.pk": ["PKSampler"],
+    "samplers.sequential": ["SequentialSampler"],
+    "samplers.shuffle": ["ShuffleSampler"],
+    "shards.errors": ["ShardfeedError"],
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+
+if TYPE_CHECKING:
+    from .converters.convert import convert as convert
+    from .pipelines.batch import Batch as Batch
+    from .pipelines.dataset import Dataset as Dataset
+    from .pipelines.draws import Draws as Draws
+    from .pipelines.loader import Loader as Loader
+    from .pipelines.recipes import face_recipe as face_recipe
+    from .pipelines.stages.blur import RandomBlur as RandomBlur
+    from .pipelines.stages.decode import Decode as Decode
+    from .pipelines.stages.downscale import RandomDownscale as RandomDownscale
+    from .pipelines.stages.flip import RandomFlip as RandomFlip
+    from .pipelines.stages.grayscale import RandomGrayscale as RandomGrayscale
+    from .pipelines.stages.jitter import ColorJitter as ColorJitter
+    from .pipelines.stages.map import Map as Map
+    from .pipelines.stages.normalize import Normalize as Normalize
+    from .pipelines.stages.resize import Resize as Resize
+    from .samplers.pk import PKSampler as PKSampler
+    from .samplers.sequential import SequentialSampler as SequentialSampler
+    from .samplers.shuffle import ShuffleSampler as ShuffleSampler
+    from .shards.errors import ShardfeedError as ShardfeedError
+else:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version(__name__)
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return list(__all__)

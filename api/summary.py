@@ -1,0 +1,85 @@
+"""What `shardfeed info` says of a release."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .shards.index import as_numpy
+from .shards.manifest import FORMAT, SKIPPED
+from .shards.release import Release
+from .shards.sizes import format_size
+
+_RESOLUTIONS_LISTED = 8
+_SKIPPED_SHOWN = 5
+
+
+def summarise(release: Release) -> dict[str, Any]:
+    manifest = release.manifest
+    return {
+        "release_id": manifest.release_id,
+        "format": FORMAT,
+        **manifest.counts,
+        "shards": len(manifest.shards),
+        "bytes": sum(file.size for file in (*manifest.shards, *manifest.files)),
+        "identity_sizes": _identity_sizes(as_numpy(release.identities["count"])),
+        "fields": {name: _field(release, name) for name in manifest.fields},
+        "skipped_records": manifest.skipped,
+        "made": manifest.made,
+    }
+
+
+def as_lines(summary: dict[str, Any]) -> Iterator[str]:
+    yield f"release id   {summary['release_id']}"
+    yield f"samples      {summary['samples']:,} in {summary['shards']:,} shard(s), {format_size(summary['bytes'])}"
+    if sizes := summary["identity_sizes"]:
+        spread = f"{sizes['min']:,} to {sizes['max']:,} samples each, median {sizes['median']:g}"
+        yield f"identities   {summary['identities']:,}, with {spread}"
+        for span, count in sizes["histogram"].items():
+            bar = "#" * -(-30 * count // max(sizes["histogram"].values()))
+            yield f"  {span:>13} samples  {count:>9,}  {bar}".rstrip()
+    else:
+        yield "identities   none"
+    if summary["groups"]:
+        yield f"groups       {summary['groups']:,}"
+    for name, field in summary["fields"].items():
+        form = f"{field['kind']} ({', '.join(field['extensions'])})"
+        yield f"field        {name}: {form}, in {field['samples']:,} samples, {format_size(field['bytes'])}"
+        for size in field["resolutions"]:
+            yield f"  {size['width']:>9} wide × {size['height']:<5} high  {size['samples']:>9,}"
+        if (others := field["distinct_resolutions"] - len(field["resolutions"])) > 0:
+            shortest, longest = field["short_side"]
+            yield f"  and {others:,} more sizes; the shorter sides run from {shortest} to {longest}"
+    if summary["skipped"]:
+        yield f"skipped      {summary['skipped']:,} record(s) of the source, listed in {SKIPPED}"
+        for entry in summary["skipped_records"][:_SKIPPED_SHOWN]:
+            yield f"  {entry['key']}: {entry['reason']}"
+
+
+def _identity_sizes(counts: np.typing.NDArray[Any]) -> dict[str, Any] | None:
+    if len(counts) == 0:
+        return None
+    octaves = np.bincount(np.frexp(counts)[1] - 1).tolist()
+    histogram = {f"{2**n}-{2 ** (n + 1) - 1}" if n else "1": count for n, count in enumerate(octaves) if count}
+    spread = {"min": int(counts.min()), "median": float(np.median(counts)), "max": int(counts.max())}
+    return {**spread, "mean": float(counts.mean()), "histogram": histogram}
+
+
+def _field(release: Release, name: str) -> dict[str, Any]:
+    field, column = release.manifest.fields[name], release.index.array
+    sizes, widths, heights = (column(f"{name}_{part}") for part in ("size", "width", "height"))
+    shapes, counts = np.unique((widths.astype(np.int64) << 32 | heights)[widths > 0], return_counts=True)
+    short_sides = np.minimum(*np.divmod(shapes, 1 << 32))
+    commonest = np.argsort(-counts, kind="stable")[:_RESOLUTIONS_LISTED]
+    return {
+        "kind": field.kind,
+        "extensions": list(field.extensions),
+        "samples": int(np.count_nonzero(sizes >= 0)),
+        "bytes": int(sizes[sizes >= 0].sum()),
+        "distinct_resolutions": len(shapes),
+        "short_side": [int(short_sides.min()), int(short_sides.max())] if len(shapes) else None,
+        "resolutions": [
+            {"width": int(shapes[n]) >> 32, "height": int(shapes[n]) & 0xFFFFFFFF, "samples": int(counts[n])}
+            for n in commonest
+        ],
+    }

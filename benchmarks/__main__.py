@@ -1,0 +1,23 @@
+"""python -m benchmarks [--write-docs] [NAME ...]"""
+
+import argparse
+import importlib
+import re
+from pathlib import Path
+
+NAMES = ["faces", "conversion"]
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default")
+parser.add_argument("--write-docs", action="store_true", help="put the tables into docs/performance.md")
+options = parser.parse_args()
+if unknown := set(options.names) - set(NAMES):
+    parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(NAMES)}")
+
+for name in options.names or NAMES:
+    tables = importlib.import_module(f"benchmarks.{name}").run()
+    print(f"\n{tables}\n", flush=True)
+    if options.write_docs:
+        before, _, after = re.split(f"(?<=<!-- {name} -->\n)(.*?)(?=<!-- /{name} -->)", PAGE.read_text(), flags=re.S)
+        PAGE.write_text(f"{before}{tables}\n{after}")

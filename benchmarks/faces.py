@@ -1,0 +1,96 @@
+"""112×112 faces in batches of 32 × 4, ending as normalised float32 on the CPU."""
+
+import io
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from PIL import Image
+
+from . import corpus
+from .floor import decode_only
+from .harness import WORKERS, Contender, Figures, compare, endless, steady_rate
+
+P, K = 32, 4
+
+
+def run() -> str:
+    corpus.release("faces")
+    plain = {
+        "shardfeed": Contender(shardfeed, {"augment": False}),
+        "floor: decoding alone": Contender(decode_only, {"kind": "faces"}),
+        "DataLoader + Pillow": Contender(dataloader, {"augment": False}),
+        "webdataset + Pillow": Contender(webdataset),
+    }
+    augmented = {
+        "shardfeed": Contender(shardfeed, {"augment": True}),
+        "DataLoader + Pillow": Contender(dataloader, {"augment": True}),
+    }
+    return f"{compare(plain).table('faces, flip')}\n\n{compare(augmented).table('faces, full augmentation')}"
+
+
+def shardfeed(augment: bool) -> Figures:
+    import shardfeed as sf
+
+    sampler = sf.PKSampler(P, K, cover="samples")
+    loader = sf.Loader(sf.Dataset(corpus.release("faces")), sampler, sf.face_recipe(augment=augment), workers=WORKERS)
+    return steady_rate(endless(loader, lambda batch: len(batch["image"])))
+
+
+def dataloader(augment: bool) -> Figures:
+    """The usual face loader: random access to the .rec, Pillow, torchvision's transforms, a PK batch sampler."""
+    from torch.utils.data import DataLoader, Dataset
+
+    records, transform = corpus.Records(corpus.source("faces")), torchvision_recipe(augment)
+    rows = defaultdict(list)
+    for row, (_, label) in enumerate(records):
+        rows[label].append(row)
+
+    class Faces(Dataset[Any]):
+        def __getitem__(self, row: int) -> tuple[Any, int]:
+            image, label = records[row]
+            return transform(Image.open(io.BytesIO(image)).convert("RGB")), label
+
+    def batches() -> Iterator[list[int]]:
+        identities = list(rows.values())
+        while True:
+            chosen = random.sample(identities, P)
+            yield [
+                row for own in chosen for row in (random.sample(own, K) if len(own) >= K else random.choices(own, k=K))
+            ]
+
+    loader = DataLoader(Faces(), batch_sampler=batches(), num_workers=WORKERS)
+    return steady_rate(endless(loader, lambda batch: len(batch[0])))
+
+
+def webdataset() -> Figures:
+    """Shuffled batches only: it cannot make PK batches."""
+    shards = sorted(map(str, corpus.release("faces").glob("shards/*.tar")))
+    return steady_rate(endless(webdataset_loader(shards), lambda batch: len(batch[0])))
+
+
+def webdataset_loader(shards: list[str], batch_size: int = P * K) -> Any:
+    import webdataset as wds
+
+    samples = wds.WebDataset(shards, shardshuffle=100).shuffle(1000).decode("pil").to_tuple("jpg", "json")
+    samples = samples.map_tuple(torchvision_recipe(augment=False), lambda metadata: metadata["identity"])
+    return wds.WebLoader(samples.batched(batch_size), batch_size=None, num_workers=WORKERS, persistent_workers=True)
+
+
+def torchvision_recipe(augment: bool) -> Any:
+    from torchvision import transforms as t
+
+    def downscale(image: Image.Image) -> Image.Image:
+        side = random.randint(56, 89)
+        return image.resize((side, side), Image.Resampling.BILINEAR).resize((112, 112), Image.Resampling.BILINEAR)
+
+    augmentation = [
+        t.RandomApply([downscale], 0.1),
+        t.RandomApply([t.RandomChoice([t.GaussianBlur(3), t.GaussianBlur(5)])], 0.2),
+        t.RandomApply([t.ColorJitter(saturation=(1, 1.2), hue=10 / 360)], 0.2),
+        t.RandomGrayscale(0.1),
+    ]
+    return t.Compose(
+        [t.RandomHorizontalFlip(), *(augmentation if augment else []), t.ToTensor(), t.Normalize(0.5, 0.5)]
+    )

@@ -1,0 +1,174 @@
+"""The course of a conversion: catalog, arrange, claim, write the shards, seal."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..shards.errors import DataError, ShardfeedError, listed
+from ..shards.images import codec_versions
+from ..shards.index import as_numpy
+from ..shards.manifest import FORMAT, Manifest
+from ..shards.sealing import seal
+from ..shards.storage.store import Store
+from ..shards.writer import WrittenShard
+from . import entries
+from .arranging import arrange
+from .destination import Destination
+from .executors import Jobs
+from .options import Options
+from .packing import DIGEST_RANGE, ShardTask
+from .progress import phase
+from .source import Catalog, Damage, Source
+
+Executor = Callable[[Jobs[Any], int], Iterator[tuple[int, Any]]]  # runs jobs, of which there are so many
+
+_DAMAGE_SHOWN = 20
+_log = logging.getLogger("shardfeed")
+
+
+class DamagedSourceError(DataError):
+    """The source has bad records, all of which are in `damage`."""
+
+    def __init__(self, damage: list[Damage], advice: str) -> None:
+        super().__init__(damage, advice)
+        self.damage, self._advice = damage, advice
+
+    def __str__(self) -> str:
+        count = len(self.damage)
+        lines = [f"  {ascii(damage.key)[1:-1]}: {damage.reason}" for damage in self.damage[:_DAMAGE_SHOWN]]
+        if count > _DAMAGE_SHOWN:
+            lines.append(f"  and {count - _DAMAGE_SHOWN:,} more")
+        return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
+
+
+class Conversion:
+    def __init__(self, source: Source, store: Store, options: Options, executor: Executor, progress: bool) -> None:
+        self._source, self._options, self._executor, self._progress = source, options, executor, progress
+        with phase("Listing the source", None, progress):
+            self._catalog = _checked(source.catalog())
+        self._shards = arrange(self._catalog.entries, options)
+        digest = hashlib.sha256(repr((entries.digest(self._catalog.entries), self._catalog.damage)).encode())
+        recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **options.to_json()}
+        if options.reencodes:
+            recipe["codecs"] = codec_versions()
+        self._destination = Destination(store, recipe)
+
+    def run(self, skip_damage: bool, overwrite: bool) -> Manifest:
+        with self._destination.store.writing():
+            manifest = None if overwrite else self._finished_before(skip_damage)
+            if manifest is None:
+                self._write_shards(self._resumable(overwrite))
+                manifest = self._seal(skip_damage)
+            self._destination.tidy(manifest)
+        for name, field in manifest.fields.items():
+            if field.kind == "image" and len(field.extensions) > 1:
+                _log.warning(
+                    f"The field {name!r} mixes {listed(field.extensions)}. shardfeed reads them all, but other "
+                    "readers select by extension: --encode jpg or --encode png makes it uniform."
+                )
+        return manifest
+
+    def _finished_before(self, skip_damage: bool) -> Manifest | None:
+        manifest = self._destination.finished_before()
+        if manifest is None:
+            return None
+        store = self._destination.store
+        digest = sum(self._source_digests(range(len(self._shards))).values()) % DIGEST_RANGE
+        if f"{digest:064x}" != manifest.made["source"]["digest"]:
+            raise self._destination.occupied("another release (the source has changed)")
+        sizes = dict(store.list())
+        if lost := [file.path for file in (*manifest.files, *manifest.shards) if sizes.get(file.path) != file.size]:
+            raise self._destination.occupied(f"this release, but with {listed(lost, limit=3)} cut or missing")
+        if manifest.counts["skipped"] and not skip_damage:
+            advice = f"{store.where()} was finished without them. Pass --on-error skip to accept that."
+            raise DamagedSourceError([Damage(**entry) for entry in manifest.skipped], advice)
+        return manifest
+
+    def _resumable(self, overwrite: bool) -> set[int]:
+        """Claim the destination, and return the shards that need not be written again."""
+        destination, stamp = self._destination, self._catalog.stamp
+        finished = destination.finished_shards(len(self._shards)) if destination.claim(overwrite) else {}
+        if finished and not destination.source_vouched_for(stamp) and self._source_digests(finished) != finished:
+            if not overwrite:
+                raise destination.occupied("an unfinished conversion, and the source has changed since")
+            destination.clear([name for name, _ in destination.store.list()])
+            destination.claim(overwrite)
+            finished = {}
+        destination.vouch_for_source(stamp)
+        return set(finished)
+
+    def _write_shards(self, finished: set[int]) -> None:
+        title = f"Converting ({len(finished)} of {len(self._shards)} shards were done)" if finished else "Converting"
+        self._for_shards(title, [n for n in range(len(self._shards)) if n not in finished], lambda task: task.write)
+
+    def _source_digests(self, numbers: Iterable[int]) -> dict[int, int]:
+        return self._for_shards("Comparing with the source", list(numbers), lambda task: task.source_digest)
+
+    def _for_shards(
+        self, title: str, numbers: list[int], job: Callable[[ShardTask], Callable[[], Any]]
+    ) -> dict[int, Any]:
+        results = {}
+        with phase(title, sum(len(self._shards[number]) for number in numbers), self._progress) as advance:
+            for number, result in self._executor(((n, job(self._task(n))) for n in numbers), len(numbers)):
+                results[number] = result
+                advance(len(self._shards[number]))
+        return results
+
+    def _task(self, number: int) -> ShardTask:
+        rows = self._shards[number]
+        return ShardTask(number, self._source, self._catalog.entries.take(rows), rows, self._options, self._destination)
+
+    def _seal(self, skip_damage: bool) -> Manifest:
+        damage, digest = list(self._catalog.damage), 0
+        for number in range(len(self._shards)):
+            receipt = self._destination.receipt(number)
+            damage += receipt.damage
+            digest += receipt.source_digest
+        damage.sort(key=lambda item: (len(item.key), item.key, item.reason))
+        if damage and not skip_damage:
+            raise self._unfinished_by(damage)
+
+        def written() -> Iterator[WrittenShard]:
+            parts = (self._destination.receipt(number).written for number in range(len(self._shards)))
+            return (part for part in parts if part.shard.samples)
+
+        source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:064x}"}
+        return seal(
+            self._destination.create,
+            written,
+            names=_identity_names(self._catalog.entries),
+            run_length=self._options.run_length,
+            block_size=self._options.block_size,
+            made={"shardfeed": version("shardfeed"), "source": source, "recipe": self._destination.recipe},
+            skipped=[{"key": item.key, "reason": item.reason} for item in damage],
+        )
+
+    def _unfinished_by(self, damage: list[Damage]) -> DamagedSourceError:
+        advice = "All else is converted, but there is no release yet. Add --on-error skip to finish it without them."
+        if len(damage) > _DAMAGE_SHOWN:
+            advice = f"The whole list is in {self._destination.save_damage(damage)}.\n{advice}"
+        return DamagedSourceError(damage, advice)
+
+
+def _checked(catalog: Catalog) -> Catalog:
+    for warning in catalog.warnings:
+        _log.warning(warning)
+    if len(catalog.entries) == 0:
+        if catalog.damage:
+            raise DamagedSourceError(catalog.damage, "No sound sample is left to convert. Check the source.")
+        raise ShardfeedError("The source holds no samples. Check its path.")
+    catalog.entries = entries.standardised(catalog.entries).combine_chunks()
+    return catalog
+
+
+def _identity_names(table: pa.Table) -> pa.Table | None:
+    if "identity_name" not in table.column_names:
+        return None
+    named = np.flatnonzero(as_numpy(table["identity"].is_valid()))
+    firsts = named[np.unique(as_numpy(table["identity"])[named], return_index=True)[1]]
+    return pa.table({"identity": table["identity"].take(firsts), "name": table["identity_name"].take(firsts)})

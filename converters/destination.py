@@ -1,0 +1,170 @@
+"""The place that a conversion writes to: what may be there already, and whose it is.
+
+A conversion claims the place by writing its recipe (a digest of the catalog, and the options) to one file. All runs
+of one recipe write the same bytes, so they may overlap and resume each other. Buckets have no locks, so files are
+created only where none exists, or else after another look at the claim: a run that lost it cannot spoil its successor.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import IO, Any
+
+from ..shards.errors import DataError, ShardfeedError, differences, listed
+from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest
+from ..shards.storage.retry import MissingError
+from ..shards.storage.store import CLAIM, UNFINISHED, Store
+from .receipts import Receipt
+from .source import Damage
+
+_SHARD = re.compile(r"shards/\d{6,}\.tar")
+_OVERWRITE = "Choose another place, or pass --overwrite"
+
+
+@dataclass(frozen=True)
+class Destination:
+    store: Store
+    recipe: dict[str, Any]
+
+    def finished_before(self) -> Manifest | None:
+        """The release that is here, if this recipe made it. Raises if another did."""
+        if not self.store.stat(MANIFEST):
+            return None
+        try:
+            manifest = Manifest.from_bytes(self.store.read(MANIFEST), self.store.where(MANIFEST))
+        except DataError:
+            raise self.occupied("a manifest.json that is damaged or not shardfeed's") from None
+        if manifest.made.get("recipe") != self.recipe:
+            raise self.occupied(f"another release ({self._changes(manifest.made.get('recipe'))})")
+        return manifest
+
+    def claim(self, overwrite: bool) -> bool:
+        """Make the place ours. True if an earlier run of this recipe had claimed it."""
+        claimed = self._claimed()
+        if claimed == self.recipe:
+            self.store.delete([MANIFEST])
+            return True
+        names = [name for name, _ in self.store.list()]
+        if overwrite:
+            self.clear(names)
+        elif claimed is not None:
+            raise self.occupied(f"another unfinished conversion ({self._changes(claimed)})")
+        elif others := sorted(name for name in names if not _harmless(name)):
+            raise self.occupied(listed(others, limit=3))
+        with self.store.scratch() as file:
+            file.write(json.dumps(self.recipe).encode())
+            if not self.store.put(CLAIM, file, replace=False):
+                self._check_claim()
+        return False
+
+    def clear(self, names: list[str]) -> None:
+        """Remove those of `names` that a release or a conversion consists of."""
+        # These two go first, so that a kill leaves nothing that passes for a release or invites a resume.
+        self.store.delete([MANIFEST, CLAIM])
+        ours = (INDEX, IDENTITIES, SKIPPED)
+        self.store.delete(name for name in names if name in ours or _SHARD.fullmatch(name) or _unfinished(name))
+
+    def occupied(self, by: str) -> ShardfeedError:
+        return ShardfeedError(f"{self.store.where()} holds {by}. {_OVERWRITE} to write a release there anyway.")
+
+    def commit(self, name: str, file: IO[bytes]) -> None:
+        self._check_claim()
+        if not self.store.put(name, file, replace=False):
+            self._check_claim()
+            self.store.put(name, file)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        with self.store.scratch() as file:
+            yield file
+            self.commit(name, file)
+
+    def save_receipt(self, number: int, receipt: Receipt) -> None:
+        with self.store.scratch() as file:
+            file.write(receipt.to_bytes())
+            self.store.put(self._note(f"{number:06d}.receipt"), file)
+
+    def receipt(self, number: int) -> Receipt:
+        name = self._note(f"{number:06d}.receipt")
+        for _ in range(self.store.retry.attempts):
+            if receipt := Receipt.from_bytes(self.store.read(name)):
+                return receipt
+        self.store.delete([name])
+        raise DataError(f"{self.store.where(name)} is damaged. Run this again, and its shard will be redone.")
+
+    def save_damage(self, damage: list[Damage]) -> str:
+        """Keep the list of bad records for the user to read, and say where."""
+        name = f"{UNFINISHED}/damage.jsonl"
+        with self.store.scratch() as file:
+            file.writelines(json.dumps(asdict(item)).encode() + b"\n" for item in damage)
+            self.store.put(name, file)
+        return self.store.where(name)
+
+    def finished_shards(self, count: int) -> dict[int, int]:
+        """The source digests of the shards that an earlier run finished, by number."""
+        sizes = dict(self.store.list())
+        digests = {}
+        for number in range(count):
+            if self._note(f"{number:06d}.receipt") in sizes:
+                try:
+                    receipt = self.receipt(number)
+                except DataError:
+                    continue
+                shard = receipt.written.shard
+                if not shard.samples or sizes.get(shard.path) == shard.size:
+                    digests[number] = receipt.source_digest
+        return digests
+
+    def source_vouched_for(self, stamp: str | None) -> bool:
+        """Whether the receipts are known to be of the source in its present state."""
+        return stamp is not None and self.store.stat(self._stamp_note(stamp)) is not None
+
+    def vouch_for_source(self, stamp: str | None) -> None:
+        if stamp is not None:
+            with self.store.scratch() as file:
+                self.store.put(self._stamp_note(stamp), file)
+
+    def tidy(self, manifest: Manifest) -> None:
+        """Remove our notes, and shards that the finished release does not list."""
+        kept = {shard.path for shard in manifest.shards}
+        names = [name for name, _ in self.store.list()]
+        self.store.delete(n for n in names if _unfinished(n) or (_SHARD.fullmatch(n) and n not in kept))
+
+    def _claimed(self) -> Any:
+        try:
+            return json.loads(self.store.read(CLAIM))
+        except MissingError:
+            return None
+        except ValueError:
+            return {}
+
+    def _check_claim(self) -> None:
+        # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
+        if all(self._claimed() != self.recipe for _ in range(3)):
+            raise ShardfeedError(
+                f"Another conversion has taken over or finished {self.store.where()}. "
+                "Wait for it to end, and run this again."
+            )
+
+    def _note(self, name: str) -> str:
+        recipe = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:16]
+        return f"{UNFINISHED}/{recipe}-{name}"
+
+    def _stamp_note(self, stamp: str) -> str:
+        return self._note(f"{hashlib.sha256(stamp.encode()).hexdigest()[:16]}.stamp")
+
+    def _changes(self, other: Any) -> str:
+        if not isinstance(other, dict) or other.get("catalog") != self.recipe["catalog"]:
+            return "of another source, or the source has changed"
+        return differences(other, self.recipe)
+
+
+def _unfinished(name: str) -> bool:
+    return name.startswith(f"{UNFINISHED}/")
+
+
+def _harmless(name: str) -> bool:
+    return _unfinished(name) or name == ".DS_Store" or name.startswith("lost+found/")

@@ -1,0 +1,61 @@
+"""Checking a catalog's entries, and going through them."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from ..shards import index
+from ..shards.errors import ShardfeedError
+from ..shards.fields import RESERVED
+from .source import Entry
+
+_TYPES = {name: index.SAMPLE_COLUMNS[name] for name in ("source_key", "identity", "group", "position")}
+_TYPES |= {"size": pa.int64(), "identity_name": pa.string()}
+
+# KEY.json uses these beside the names that are reserved everywhere.
+_TAKEN = RESERVED | {"images"}
+
+
+def standardised(entries: pa.Table) -> pa.Table:
+    """`entries` with `identity`, `group` and `position` present, and every column in the type it is stored in."""
+    for name in ("source_key", "size"):
+        if name not in entries.column_names or entries[name].null_count:
+            raise ShardfeedError(f"The source's catalog needs a {name!r} for every sample. See docs/converting.md.")
+    columns = {name: _standard_column(name, entries[name]) for name in entries.column_names}
+    absent = pa.nulls(len(entries), pa.int64()) if {"identity", "group", "position"} - set(columns) else None
+    return pa.table({"identity": absent, "group": absent, "position": absent} | columns)
+
+
+def user_columns(entries: pa.Table) -> list[str]:
+    return [name for name in entries.column_names if name not in _TYPES and not name.startswith("_")]
+
+
+def digest(entries: pa.Table) -> list[str]:
+    """Of all that decides where samples go, and what is said of them."""
+    public = entries.select([name for name in entries.column_names if not name.startswith("_")])
+    return [index.digest(public.slice(start, 1 << 16)) for start in range(0, len(public), 1 << 16)]
+
+
+def each(entries: pa.Table) -> Iterator[Entry]:
+    for batch in entries.to_batches(max_chunksize=1024):
+        yield from batch.to_pylist()
+
+
+def _standard_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if name.startswith("_"):
+        return column
+    if name in _TAKEN and name not in _TYPES:
+        raise ShardfeedError(f"A column cannot be called {name!r}, because shardfeed uses that name. Rename it.")
+    kind = _TYPES.get(name) or _user_type(column.type)
+    try:
+        return column.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise ShardfeedError(f"The column {name!r} holds {column.type}, which cannot be stored as {kind}.") from None
+
+
+def _user_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_boolean(kind):
+        return kind
+    if pa.types.is_integer(kind):
+        return pa.int64()
+    return pa.float64() if pa.types.is_floating(kind) else pa.string()

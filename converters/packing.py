@@ -1,0 +1,104 @@
+"""The task for one shard: read its samples, validate them, write it, and leave a receipt."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..samplers.randomness import Integers
+from ..shards.errors import DataError, ShardfeedError
+from ..shards.fields import Member
+from ..shards.manifest import shard_path
+from ..shards.writer import ShardWriter
+from .destination import Destination
+from .entries import each, user_columns
+from .options import Options
+from .preparing import prepare
+from .receipts import Receipt
+from .source import Damage, Entry, Sample, Source
+
+DIGEST_RANGE = 2**256
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    number: int
+    source: Source
+    entries: pa.Table
+    ordinals: Integers  # of the entries in the whole catalog; a sample's key is its ordinal
+    options: Options
+    destination: Destination
+
+    def write(self) -> None:
+        kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
+        described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
+        with self.destination.store.scratch() as file:
+            writer = ShardWriter(file)
+            for place, (entry, sample) in enumerate(self._read()):
+                source_digest += _digest(entry, sample)
+                try:
+                    if isinstance(sample, Damage):
+                        raise DataError(sample.reason)
+                    members = prepare(sample, self.options)
+                except DataError as error:
+                    damage.append(Damage(entry["source_key"], str(error)))
+                    continue
+                writer.add(_key(self.ordinals[place]), members, _metadata(entry, sample, described))
+                kept[place] = True
+            written = writer.finish(shard_path(self.number), self._rows(kept))
+            if kept.any():
+                self.destination.commit(written.shard.path, file)
+        self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE))
+
+    def source_digest(self) -> int:
+        """Read the samples again, to see whether the source has changed."""
+        return sum(_digest(entry, sample) for entry, sample in self._read()) % DIGEST_RANGE
+
+    def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
+        samples = iter(self.source.read(each(self.entries)))
+        for entry in each(self.entries):
+            if (sample := next(samples, None)) is None:
+                raise ShardfeedError(
+                    f"{type(self.source).__name__}.read() stopped before {entry['source_key']!r}. "
+                    "It must yield a Sample or a Damage for every entry."
+                )
+            yield entry, sample
+        next(samples, None)  # lets the source close its files
+
+    def _has(self, column: str) -> bool:
+        return column in self.entries.column_names and self.entries[column].null_count < len(self.entries)
+
+    def _rows(self, kept: np.typing.NDArray[np.bool_]) -> pa.Table:
+        rows = self.entries.select(["source_key", "identity", "group", "position", *user_columns(self.entries)])
+        keys = pa.array(map(_key, self.ordinals[kept]), pa.string())
+        return rows.filter(kept).add_column(0, "key", keys)
+
+
+def _key(ordinal: int) -> str:
+    return f"{ordinal:09d}"
+
+
+def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:
+    metadata = {"identity": entry["identity"], "source_key": entry["source_key"]}
+    for name in columns:
+        value = entry[name]
+        metadata[name] = None if isinstance(value, float) and not math.isfinite(value) else value
+    for name, value in sample.metadata.items():
+        metadata.setdefault(name, value)
+    return metadata
+
+
+def _digest(entry: Entry, sample: Sample | Damage) -> int:
+    """Samples' digests are summed, so the source's digest does not depend on how it is cut into shards."""
+    digest = hashlib.sha256(f"{entry['source_key']!a} {entry['identity']}".encode())
+    if isinstance(sample, Sample):
+        digest.update(ascii(dict(sample.metadata)).encode())
+        for field, content in sample.fields.items():
+            data = content.data if isinstance(content, Member) else content
+            digest.update(f" {field} {len(data)} ".encode())
+            digest.update(data)
+    return int.from_bytes(digest.digest())

@@ -1,0 +1,44 @@
+"""What a finished shard task leaves behind, so that no later run has to do it again."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from ..shards.fields import Field
+from ..shards.manifest import Shard
+from ..shards.writer import WrittenShard
+from .source import Damage
+
+
+@dataclass(frozen=True)
+class Receipt:
+    written: WrittenShard
+    damage: list[Damage]
+    source_digest: int
+
+    def to_bytes(self) -> bytes:
+        """A digest, a line of JSON, and the shard's rows as an Arrow stream."""
+        notes = {
+            "shard": asdict(self.written.shard),
+            "fields": {name: asdict(field) for name, field in self.written.fields.items()},
+            "damage": [(damage.key, damage.reason) for damage in self.damage],
+            "source_digest": self.source_digest,
+        }
+        rows = pa.BufferOutputStream()
+        with pa.ipc.new_stream(rows, self.written.rows.schema) as stream:
+            stream.write_table(self.written.rows)
+        body: bytes = json.dumps(notes).encode() + b"\n" + rows.getvalue().to_pybytes()
+        return hashlib.sha256(body).digest() + body
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Receipt | None":
+        """None if the receipt is damaged."""
+        if hashlib.sha256(memoryview(data)[32:]).digest() != data[:32]:
+            return None
+        end = data.index(b"\n", 32)
+        notes = json.loads(data[32:end])
+        fields = {n: Field(f["kind"], f["dtype"], tuple(f["extensions"])) for n, f in notes["fields"].items()}
+        written = WrittenShard(Shard(**notes["shard"]), fields, pa.ipc.open_stream(data[end + 1 :]).read_all())
+        return cls(written, [Damage(*damage) for damage in notes["damage"]], notes["source_digest"])

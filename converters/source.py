@@ -1,0 +1,59 @@
+"""The interface between a source format and the converter."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from ..shards.fields import Member
+
+Entry = dict[str, Any]  # a row of a catalog
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """Something in the source that cannot be converted."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One sample's content. Plain `bytes` in `fields` are an encoded image. `metadata` goes into KEY.json."""
+
+    fields: Mapping[str, bytes | Member]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Catalog:
+    """What a source holds, without the content.
+
+    `entries` has a row a sample, always in the same order. Its columns:
+
+    - `source_key` (text) and `size` (about how many bytes the sample has) are required;
+    - `identity`, `group` and `position` (integers) and `identity_name` (text) are optional;
+    - those whose names start with `_` are the source's own notes, such as offsets;
+    - all others go into the index and into KEY.json.
+
+    `stamp` must change whenever the content may have. Without one, a resumed conversion reads the source again
+    to see that it is unchanged.
+    """
+
+    entries: pa.Table
+    damage: list[Damage] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    stamp: str | None = None
+
+
+@runtime_checkable
+class Source(Protocol):
+    """A data set to convert. It is pickled for each shard's task, so it should hold paths, not open files or data."""
+
+    def catalog(self) -> Catalog:
+        """List the samples. Called once, in the main process."""
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
+        """One answer for each entry, in their order. Raise if reading fails: that is no fault of the sample."""

@@ -1,0 +1,2 @@
+"""The source formats, one a file.
+`detect.py` tells which one a path holds."""

@@ -1,0 +1,91 @@
+"""Several sources with the same keys and labels, as the fields of one."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import tee
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...shards.errors import ShardfeedError
+from ...shards.fields import Member, check_field_name
+from ...shards.index import as_numpy
+from ..entries import standardised
+from ..source import Catalog, Damage, Entry, Sample, Source
+
+
+@dataclass(frozen=True)
+class AlignedSource:
+    sources: Mapping[str, Source]
+
+    def __post_init__(self) -> None:
+        if not self.sources:
+            raise ShardfeedError("No source was given. Name at least one, as in lr=low/train.rec.")
+        for field in self.sources:
+            check_field_name(field)
+
+    @property
+    def format(self) -> dict[str, str]:
+        return {field: getattr(source, "format", "custom") for field, source in self.sources.items()}
+
+    def catalog(self) -> Catalog:
+        catalogs = {field: source.catalog() for field, source in self.sources.items()}
+        tables = {field: standardised(catalog.entries).combine_chunks() for field, catalog in catalogs.items()}
+        reasons: dict[str, str] = {}
+        for field, catalog in catalogs.items():
+            for damage in catalog.damage:
+                reasons.setdefault(damage.key, f"{field}: {damage.reason}")
+
+        (leader, first), *others = tables.items()
+        agreed = np.ones(len(first), bool)
+        for field, table in others:
+            rows = pc.index_in(first["source_key"], table["source_key"].combine_chunks())
+            for key in table["source_key"].filter(pc.invert(pc.is_in(table["source_key"], first["source_key"]))):
+                reasons.setdefault(key.as_py(), f"it is in {field}, but not in {leader}")
+            tables[field] = table = table.take(rows)
+            same = as_numpy(pc.equal(first["identity"], table["identity"]), False)
+            same = same | as_numpy(pc.and_(first["identity"].is_null(), table["identity"].is_null()))
+            same &= as_numpy(rows.is_valid())
+            for row in np.flatnonzero(~same):
+                labels = f"{first['identity'][row]} in {leader}, but {table['identity'][row]} in {field}"
+                reason = f"its label is {labels}" if rows[row].is_valid else f"it is in {leader}, but not in {field}"
+                reasons.setdefault(first["source_key"][row].as_py(), reason)
+            agreed &= same
+
+        columns = {name: first[name] for name in first.column_names if not name.startswith("_")}
+        columns["size"] = pa.array(sum(as_numpy(table["size"], 0) for table in tables.values()))
+        columns |= {f"_{field}": table.to_struct_array() for field, table in tables.items()}
+        stamps = [catalog.stamp for catalog in catalogs.values()]
+        return Catalog(
+            pa.table(columns).filter(agreed),
+            [Damage(key, reason) for key, reason in reasons.items()],
+            [f"{field}: {warning}" for field, catalog in catalogs.items() for warning in catalog.warnings],
+            None if None in stamps else repr(stamps),
+        )
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
+        streams = [
+            source.read(_own_entries(copy, field))
+            for (field, source), copy in zip(self.sources.items(), tee(entries, len(self.sources)), strict=True)
+        ]
+        for parts in zip(*streams, strict=True):
+            yield _joined(dict(zip(self.sources, parts, strict=True)))
+
+
+def _own_entries(entries: Iterable[Entry], field: str) -> Iterator[Entry]:
+    return (entry[f"_{field}"] for entry in entries)
+
+
+def _joined(parts: dict[str, Sample | Damage]) -> Sample | Damage:
+    fields: dict[str, bytes | Member] = {}
+    metadata: dict[str, object] = {}
+    for field, part in parts.items():
+        if isinstance(part, Damage):
+            return Damage(part.key, f"{field}: {part.reason}")
+        for name, content in part.fields.items():
+            fields[field if name == "image" else f"{field}_{name}"] = content
+        for name, value in part.metadata.items():
+            if metadata.setdefault(name, value) != value:
+                metadata[f"{field}_{name}"] = value
+    return Sample(fields, metadata)

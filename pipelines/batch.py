@@ -1,0 +1,97 @@
+"""The batch: what stages work on, and what the trainer gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..shards.errors import ShardfeedError, listed
+
+Fields = str | Sequence[str] | None  # None stands for all that apply
+Image = NDArray[Any]
+
+
+class Batch(dict[str, Any]):
+    """A dict with an entry for each field, and for `key`, `identity` and `label`.
+
+    In a stage, an image field is a list of NumPy arrays, height × width × channels. The trainer gets tensors.
+    """
+
+    def __init__(self, *args: Any, **entries: Any) -> None:
+        super().__init__(*args, **entries)
+        self.kinds: dict[str, str] = {}  # of the fields that have been decoded
+        self.epoch = self.step = 0
+        self.current: int | None = None  # the sample being worked on, so that an error can name it
+
+    def image_fields(self, fields: Fields = None) -> list[str]:
+        present = [name for name, kind in self.kinds.items() if kind == "image" and name in self]
+        if not present:
+            raise ShardfeedError("The batch has no decoded images. Put sf.Decode() before the stages that need them.")
+        names = field_names(fields, present)
+        if unknown := [name for name in names if name not in present]:
+            raise ShardfeedError(f"There is no image field {unknown[0]!r}. The batch has {listed(present)}.")
+        return names
+
+    def images(self, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Iterator[Image]:
+        """Each image of the chosen fields and samples, to be changed in place."""
+        return (images[sample] for images, sample in self._places(fields, where))
+
+    def update_images(
+        self, change: Callable[[Image, int], Image], fields: Fields = None, where: NDArray[np.bool_] | None = None
+    ) -> "Batch":
+        """Replace each image of the chosen fields and samples by `change(image, sample)`."""
+        for images, sample in self._places(fields, where):
+            images[sample] = change(images[sample], sample)
+        return self
+
+    def to(self, *args: Any, **options: Any) -> "Batch":
+        """As `Tensor.to`, for every tensor. A dtype applies to floating-point tensors only, as in `Module.to`."""
+
+        def moved(tensor: Any) -> Any:
+            if tensor.is_floating_point():
+                return tensor.to(*args, **options)
+            device = tensor.new_empty(0).to(*args, **options).device
+            return tensor.to(device, non_blocking=options.get("non_blocking", False))
+
+        return self._for_tensors(moved)
+
+    def cpu(self) -> "Batch":
+        return self._for_tensors(lambda tensor: tensor.cpu())
+
+    def detach(self) -> "Batch":
+        return self._for_tensors(lambda tensor: tensor.detach())
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Batch":
+        """Set the flag on every floating-point tensor."""
+        self._for_tensors(lambda tensor: tensor.is_floating_point() and tensor.requires_grad_(requires_grad))
+        return self
+
+    def with_entries(self, entries: dict[str, Any]) -> "Batch":
+        """A batch of the same step with other entries."""
+        batch = Batch(entries)
+        batch.kinds, batch.epoch, batch.step = dict(self.kinds), self.epoch, self.step
+        return batch
+
+    def _places(self, fields: Fields, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:
+        for name in self.image_fields(fields):
+            if not isinstance(self[name], list):  # a stage has stacked them
+                self[name] = list(self[name])
+            images = self[name]
+            for self.current in range(len(images)) if where is None else np.flatnonzero(where).tolist():
+                yield images, self.current
+        self.current = None
+
+    def _for_tensors(self, change: Callable[[Any], Any]) -> "Batch":
+        import torch
+
+        def visit(value: Any) -> Any:
+            if isinstance(value, list):
+                return [visit(item) for item in value]
+            return change(value) if isinstance(value, torch.Tensor) else value
+
+        return self.with_entries({name: visit(value) for name, value in self.items()})
+
+
+def field_names(fields: Fields, default: Sequence[str]) -> list[str]:
+    return list(default if fields is None else [fields] if isinstance(fields, str) else dict.fromkeys(fields))

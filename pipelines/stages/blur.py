@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+
+from ...shards.errors import ShardfeedError, check_integer, check_number, check_range
+from ..batch import Batch, Fields, Image
+from ..draws import Draws
+
+
+@dataclass(frozen=True)
+class RandomBlur:
+    """With probability `p`, a Gaussian blur. Its deviation is drawn from `sigma`, its square kernel from `sizes`."""
+
+    p: float = 0.2
+    sigma: tuple[float, float] = (0.1, 2.0)
+    sizes: Sequence[int] = (3, 5)
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        check_range("sigma", self.sigma, 0.001)
+        sizes = self.sizes
+        if not isinstance(sizes, Sequence) or not sizes or not all(check_integer("sizes", size) % 2 for size in sizes):
+            raise ShardfeedError(f"sizes must list odd numbers, such as (3, 5), not {sizes!r}.")
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        where, sigmas = random.chance(self.p), random.uniform(*self.sigma)
+        choices = random.integers(0, len(self.sizes))
+
+        def blurred(image: Image, sample: int) -> Image:
+            size = self.sizes[choices[sample]]
+            return cv2.GaussianBlur(image, (size, size), sigmas[sample]).reshape(image.shape)
+
+        return batch.update_images(blurred, self.fields, where)

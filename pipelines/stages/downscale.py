@@ -1,0 +1,29 @@
+from dataclasses import dataclass
+
+from ...shards.errors import check_number, check_range
+from ...shards.resampling import resize
+from ..batch import Batch, Fields, Image
+from ..draws import Draws
+
+
+@dataclass(frozen=True)
+class RandomDownscale:
+    """With probability `p`, lose detail: shrink by a factor drawn from `scale`, then enlarge again, both bilinearly."""
+
+    p: float = 0.1
+    scale: tuple[float, float] = (0.5, 0.8)
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        check_range("scale", self.scale, 0, 1)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        where, scales = random.chance(self.p), random.uniform(*self.scale)
+
+        def degraded(image: Image, sample: int) -> Image:
+            height, width = image.shape[:2]
+            small = resize(image, max(int(height * scales[sample]), 1), max(int(width * scales[sample]), 1))
+            return resize(small, height, width)
+
+        return batch.update_images(degraded, self.fields, where)

@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+
+import cv2
+
+from ...shards.errors import check_number
+from ..batch import Batch, Fields, Image
+from ..draws import Draws
+
+
+@dataclass(frozen=True)
+class RandomGrayscale:
+    """Turn each image grey with probability `p`, keeping three channels."""
+
+    p: float = 0.1
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        return batch.update_images(lambda image, _: to_gray(image), self.fields, random.chance(self.p))
+
+
+def to_gray(image: Image) -> Image:
+    return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

@@ -1,0 +1,82 @@
+import itertools
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ...shards.errors import check_number, check_range
+from ..batch import Batch, Fields, Image
+from ..draws import Draws
+from .grayscale import to_gray
+
+Amount = float | tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ColorJitter:
+    """With probability `p`, change brightness, contrast, saturation and hue in a random order, as torchvision does.
+
+    Each is a range (lowest, highest) or a number x. For hue, in turns, x means (-x, x). For the others, which are
+    factors, it means (1 - x, 1 + x).
+    """
+
+    brightness: Amount = 0.0
+    contrast: Amount = 0.0
+    saturation: Amount = 0.0
+    hue: Amount = 0.0
+    p: float = 1.0
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        self._ranges()
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        where, orders = random.chance(self.p), random.integers(0, len(_ORDERS))
+        amounts = [random.uniform(low, high).tolist() for low, high in self._ranges()]
+
+        def jittered(image: Image, sample: int) -> Image:
+            if image.dtype != np.uint8:
+                raise TypeError(f"ColorJitter needs uint8 images, not {image.dtype}; put it before Normalize")
+            for number in _ORDERS[orders[sample]]:
+                change, neutral = _CHANGES[number]
+                if amounts[number][sample] != neutral:
+                    image = change(image, amounts[number][sample])
+            return image
+
+        return batch.update_images(jittered, self.fields, where)
+
+    def _ranges(self) -> list[tuple[float, float]]:
+        factors = [_range(name, getattr(self, name), 1, 0, np.inf) for name in ("brightness", "contrast", "saturation")]
+        return [*factors, _range("hue", self.hue, 0, -0.5, 0.5)]
+
+
+def _range(name: str, amount: Amount, centre: float, low: float, high: float) -> tuple[float, float]:
+    if isinstance(amount, tuple | list):
+        return check_range(name, amount, low, high)
+    spread = check_number(name, amount, 0, high)
+    return max(centre - spread, low), centre + spread
+
+
+def _brightness(image: Image, factor: float) -> Image:
+    return cv2.convertScaleAbs(image, alpha=factor)
+
+
+def _contrast(image: Image, factor: float) -> Image:
+    red, green, blue = cv2.mean(image)[:3]
+    return cv2.addWeighted(image, factor, image, 0, (1 - factor) * (0.299 * red + 0.587 * green + 0.114 * blue))
+
+
+def _saturation(image: Image, factor: float) -> Image:
+    return cv2.addWeighted(image, factor, to_gray(image), 1 - factor, 0)
+
+
+def _hue(image: Image, turns: float) -> Image:
+    # In floats: with 8-bit hues the round trip alone would move colours by several levels.
+    hsv: Image = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
+    hsv[..., 0] += turns % 1 * 360  # OpenCV wraps hues above 360
+    return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv))
+
+
+_CHANGES = ((_brightness, 1), (_contrast, 1), (_saturation, 1), (_hue, 0))  # each with the amount that does nothing
+_ORDERS = tuple(itertools.permutations(range(len(_CHANGES))))

@@ -1,0 +1,95 @@
+import random as python_random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image as Pillow
+
+from ...shards.errors import ShardfeedError, check_choice
+from ..batch import Batch, Fields, Image
+from ..draws import Draws
+
+Form = Literal["numpy", "pil", "tensor"]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Apply `function` to each image, with Python's, NumPy's and torch's global generators seeded for that sample.
+
+    It is given a NumPy array (height × width × channels), a Pillow image or a tensor (channels first), as `takes`
+    says, and may return any of the three. By default torchvision's transforms get Pillow images, other torch modules
+    tensors, and all else arrays.
+    """
+
+    function: Callable[[Any], Any]
+    fields: Fields = None
+    takes: Form | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ShardfeedError(f"Map needs a function or a transform, not {self.function!r}.")
+        check_choice("takes", self.takes, (None, "numpy", "pil", "tensor"))
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        seeds, form = random.seeds().tolist(), self.takes or _usual_form(self.function)
+
+        def mapped(image: Image, sample: int) -> Image:
+            given = _as_form(image, form)
+            _seed(seeds[sample])
+            return _as_array(self.function(given))
+
+        with _generators_restored():
+            return batch.update_images(mapped, self.fields)
+
+
+def _usual_form(function: object) -> Form:
+    # torchvision's v2 transforms hand arrays back untouched, without a word.
+    parts = [function, *(function.modules() if hasattr(function, "modules") else ())]
+    modules = {kind.__module__ for part in parts for kind in type(part).__mro__} | {getattr(function, "__module__", "")}
+    packages = {str(module).partition(".")[0] for module in modules}
+    return "pil" if "torchvision" in packages else "tensor" if "torch" in packages else "numpy"
+
+
+def _as_form(image: Image, form: Form) -> Any:
+    if form == "numpy":
+        return image
+    if form == "pil" and image.dtype == np.uint8:  # Pillow has no float colour images
+        return Pillow.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+    import torch
+
+    return torch.from_numpy(np.ascontiguousarray(image)).permute(2, 0, 1)
+
+
+def _as_array(result: Any) -> Image:
+    if isinstance(result, Pillow.Image):
+        result = np.array(result)
+    elif hasattr(result, "detach"):
+        result = (result.movedim(0, -1) if result.ndim == 3 else result).detach().numpy()
+    if not isinstance(result, np.ndarray) or result.ndim not in (2, 3):
+        found = f"the shape {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
+        raise TypeError(f"the function must return one image, as an array, Pillow image or tensor, not {found}")
+    return np.require(np.atleast_3d(result), requirements=["C", "W"])
+
+
+def _seed(seed: int) -> None:
+    python_random.seed(seed)
+    np.random.seed(seed >> 32)
+    if torch := sys.modules.get("torch"):  # not worth seconds of start-up where the function does not use it
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    """With workers=0 the generators are the trainer's."""
+    torch = sys.modules.get("torch")
+    states = python_random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    try:
+        yield
+    finally:
+        python_random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch:
+            torch.set_rng_state(states[2])

@@ -1,0 +1,52 @@
+"""The life of a worker process."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+from multiprocessing.connection import Connection
+from typing import Any
+
+from ..shards.children import Failure
+from ..shards.errors import ShardfeedError
+from .pipeline import Pipeline
+from .slots import Slot
+
+
+def serve(connection: Connection) -> None:
+    """Receive the pipeline and the slots, then answer each (task, slot) with a parcel or a failure, in order."""
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
+    pickled, descriptors = pickle.loads(inbox.get())
+    slots = [Slot(descriptor) for descriptor in descriptors]
+    pipeline = None
+    while True:
+        task, slot = pickle.loads(inbox.get())
+        try:
+            pipeline = pipeline or _load(pickled)
+            answer: object = slots[slot].pack(pipeline.run(task))
+        except Exception as error:
+            answer = Failure.of(error)
+        sys.stdout.flush()  # what a stage printed would be lost when we are killed
+        connection.send(answer)
+
+
+def _receive(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
+    """Always listening, so that the trainer never blocks on sending a large task."""
+    try:
+        while True:
+            inbox.put(connection.recv_bytes())
+    finally:
+        os._exit(0)
+
+
+def _load(pickled: bytes) -> Pipeline:
+    try:
+        pipeline: Pipeline = pickle.loads(pickled)
+    except Exception as error:
+        raise ShardfeedError(
+            f"A worker cannot load the stages ({type(error).__name__}: {error}). "
+            "Define them in the main script or in a module that can be imported, or pass workers=0."
+        ) from error
+    return pipeline

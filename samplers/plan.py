@@ -1,0 +1,97 @@
+"""What a sampler is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .randomness import Integers
+
+# Part of every loader state. A change that alters an existing plan or draw must raise it, and keep the old rule
+# for the states that name it.
+PLAN_VERSION = 1
+
+
+class Columns(Protocol):
+    """The index of the samples to plan over. Rows count from 0 to `len() - 1`, in stored order."""
+
+    name: str  # for messages
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        """A numeric column, with -1 for null integers."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One rank's part of a global step."""
+
+    rows: Integers
+    places: Integers  # of each sample in the global step; these key its random draws
+    groups: Integers  # samples with the same number share the draws that are made per group
+    extras: dict[str, NDArray[Any]]  # further entries of the batch, such as `valid`
+    field_rows: dict[str, Integers]  # for fields that show other samples than `rows`
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of the data one epoch shows, over all ranks."""
+
+    samples: int
+    total_samples: int
+    identities: int
+    total_identities: int
+    repeats: int  # places that show a sample for a second time
+
+    def __str__(self) -> str:
+        text = f"{self.samples:,} of {self.total_samples:,} samples ({self.samples / self.total_samples:.1%})"
+        if self.total_identities:
+            text += f", {self.identities:,} of {self.total_identities:,} identities"
+        return f"{text}, {self.repeats:,} repeats"
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """An epoch: `rows[step]` is a global step, which the ranks split evenly and in order."""
+
+    columns: Columns = field(repr=False)
+    rows: Integers
+    group_size: int = 1
+    valid_count: int | None = None  # where given, the places from here on are padding
+    field_rows: Mapping[str, Integers] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def step(self, number: int, rank: int, world_size: int) -> Step:
+        width = self.rows.shape[1]
+        places = np.arange(rank * width // world_size, (rank + 1) * width // world_size)
+        extras = {} if self.valid_count is None else {"valid": number * width + places < self.valid_count}
+        field_rows = {name: rows[number, places] for name, rows in self.field_rows.items()}
+        return Step(self.rows[number, places], places, places // self.group_size, extras, field_rows)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        rows = self.rows.reshape(-1)[: self.valid_count]
+        seen = np.zeros(len(self.columns), bool)
+        seen[rows] = True
+        labels = self.columns["label"]
+        samples = int(seen.sum())
+        return Coverage(samples, len(seen), _distinct(labels[seen]), _distinct(labels), len(rows) - samples)
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        """The epoch's global steps. Their number must not depend on `seed` or `epoch`."""
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        """All that the plan depends on, as JSON values. A state resumes wherever these are equal."""
+
+
+def _distinct(labels: Integers) -> int:
+    return int(np.count_nonzero(np.bincount(labels[labels >= 0])))

@@ -1,0 +1,118 @@
+"""Shuffled rows."""
+
+import hashlib
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..shards.errors import ShardfeedError, check_integer
+from .plan import Columns, Plan
+from .randomness import Integers, derive, permutation, uniform
+from .rotation import taking_part
+
+
+@dataclass(frozen=True, eq=False)
+class ShuffleSampler:
+    """`batch_size` shuffled samples a rank.
+
+    An epoch is one pass, or `batches` steps. The samples that do not fill a last step sit the epoch out, in turns;
+    with `drop_last=False` that step is filled with repeats, which `batch["valid"]` marks False.
+
+    `replacement=True` draws each place independently. `weights` sets the odds: one number a sample, the name of an
+    index column, or "balanced" for equal odds for each identity.
+    """
+
+    batch_size: int
+    _: KW_ONLY
+    batches: int | None = None
+    replacement: bool = False
+    weights: ArrayLike | str | None = field(default=None, repr=False)
+    drop_last: bool = True
+
+    def __post_init__(self) -> None:
+        check_integer("batch_size", self.batch_size)
+        if self.batches is not None:
+            check_integer("batches", self.batches)
+        if self.weights is not None and not self.replacement and self.batches is None:
+            raise ShardfeedError(
+                "weights= cannot act in an epoch that shows each sample once. Add replacement=True, or batches=."
+            )
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        weights = self.weights
+        if weights is not None and not isinstance(weights, str):
+            weights = "sha256:" + hashlib.sha256(np.asarray(weights, "<f8").tobytes()).hexdigest()[:16]
+        return {
+            "global batch size": self.batch_size * world_size,
+            "batches": self.batches,
+            "replacement": self.replacement,
+            "weights": weights,
+            "drop_last": self.drop_last,
+        }
+
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        width = self.batch_size * world_size
+        padded = self.batches is None and not self.drop_last
+        steps = self.batches or (-(-len(columns) // width) if padded else len(columns) // width)
+        if steps == 0:
+            raise ShardfeedError(
+                f"batch_size={self.batch_size} on {world_size} rank(s) needs {width:,} samples a step, but "
+                f"{columns.name} has {len(columns):,}. Lower batch_size, or pass drop_last=False."
+            )
+        count = len(columns) if padded else steps * width
+        rows = self._draw(columns, count, seed, epoch)
+        if padded:
+            rows = np.pad(rows, (0, steps * width - count), mode="edge")
+        return Plan(columns, rows.reshape(steps, width), valid_count=None if self.drop_last else count)
+
+    def _draw(self, columns: Columns, count: int, seed: int, epoch: int) -> Integers:
+        total, key = len(columns), derive(seed, epoch, "shuffle")
+        weights = None if self.weights is None else self._weights(columns)
+        if self.replacement:
+            draws = uniform(key, np.arange(count))
+            if weights is None:
+                return (draws * total).astype(np.int64)
+            bounds = np.cumsum(weights)
+            return np.asarray(np.searchsorted(bounds, draws * bounds[-1], side="right"))
+        if weights is not None:
+            return _weighted_without_replacement(weights, count, key)
+        passes, rest = divmod(count, total)
+        rows = [permutation(derive(key, number), total) for number in range(passes)]
+        if rest:
+            order = permutation(derive(key, passes), total)
+            rows.append(order[taking_part(total, rest, seed, epoch)[order]])
+        return rows[0] if len(rows) == 1 else np.concatenate(rows)
+
+    def _weights(self, columns: Columns) -> NDArray[np.float64]:
+        given = self.weights
+        if isinstance(given, str) and given == "balanced":
+            classes = columns["label"] + 1  # samples with no identity count as one more
+            given = 1 / np.bincount(classes)[classes]
+        try:
+            weights = np.asarray(columns[given] if isinstance(given, str) else given, np.float64)
+        except (TypeError, ValueError):
+            raise ShardfeedError('weights must be numbers, the name of a column of numbers, or "balanced".') from None
+        if weights.shape != (len(columns),):
+            raise ShardfeedError(
+                f"weights has the shape {weights.shape}, but {columns.name} has {len(columns):,} samples. "
+                "Give one weight a sample, in the order of data.index."
+            )
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
+            raise ShardfeedError("weights must be finite, none negative or null, and not all zero.")
+        return weights
+
+
+def _weighted_without_replacement(weights: NDArray[np.float64], count: int, key: int) -> Integers:
+    candidates = np.flatnonzero(weights)
+    if count > len(candidates):
+        raise ShardfeedError(
+            f"An epoch of {count:,} samples cannot be drawn from the {len(candidates):,} that have a weight. "
+            "Lower batches, or pass replacement=True."
+        )
+    # A race of exponential clocks. Single precision hides the last bit of `log`, in which CPUs differ.
+    clocks = (-np.log1p(-uniform(key, candidates)) * (weights.max() / weights[candidates])).astype(np.float32)
+    winners = candidates[np.argsort(clocks, kind="stable")[:count]]
+    # The heaviest win first; shuffling spreads them over the epoch.
+    return winners[permutation(derive(key, "order"), count)]

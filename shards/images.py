@@ -1,0 +1,126 @@
+"""Image codecs: simplejpeg for ordinary JPEG, Pillow for all else. EXIF orientation is ignored, as Pillow does."""
+
+import functools
+import io
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
+
+from .errors import DataError, ShardfeedError
+
+Pixels = NDArray[np.uint8]
+
+_JPEG = b"\xff\xd8\xff"
+_EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2", "DIB": "bmp"}
+# Pillow hands these to an interpreter or the system (EPS is a program), or cannot decode them at all.
+_REFUSED_FORMATS = {"EPS", "WMF", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG"}
+_MAX_PNG_TEXT = 64 << 20
+_PILLOW_SETTINGS = threading.RLock()
+
+
+class ImageInfo(NamedTuple):
+    extension: str
+    width: int
+    height: int
+
+
+def validate(data: bytes, max_pixels: int) -> ImageInfo:
+    """Decode all of an image's data, as cheaply as possible. Raises `DataError` with the reason if it is unsound."""
+    if data[:3] == _JPEG:
+        try:
+            height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
+            check_pixels(width, height, max_pixels)
+            # At an eighth of the size every bit is still entropy-decoded, which is where damage shows.
+            target = "CMYK" if colorspace in ("CMYK", "YCCK") else "GRAY"
+            simplejpeg.decode_jpeg(data, target, min_height=1, min_width=1)
+            return ImageInfo("jpg", width, height)
+        except (ValueError, KeyError) as error:
+            # Pillow would paint the missing part grey. It gets the last word on all other complaints,
+            # such as stray bytes between markers, which many sound files have.
+            if any(words in str(error).lower() for words in ("premature end", "bad huffman", "instead of rst")):
+                raise DataError(f"the JPEG is cut or corrupt ({error})") from None
+    with _opened(data) as image:
+        check_pixels(image.width, image.height, max_pixels)
+        image.load()
+        name = image.format or ""
+        return ImageInfo(_EXTENSIONS.get(name, name.lower()), image.width, image.height)
+
+
+def check_pixels(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise DataError(
+            f"the image has {width}×{height} pixels, more than {max_pixels:,}; raise --max-pixels to keep it"
+        )
+
+
+def decode(data: bytes) -> Pixels:
+    """Any image as writable RGB, height × width × 3, with the pixels of Pillow's `convert("RGB")`."""
+    if data[:3] == _JPEG:
+        try:
+            # The two libraries turn CMYK into RGB differently.
+            if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
+                pixels: Pixels = simplejpeg.decode_jpeg(data)
+                return pixels
+        except (ValueError, KeyError):
+            pass  # Pillow knows rarer kinds of JPEG, and gives the reason if it is none of them
+    with _opened(data) as image:
+        if image.mode.startswith("I;16"):  # Pillow would clip these to white
+            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def encode(pixels: Pixels, extension: str, quality: int) -> bytes:
+    """RGB or one-channel pixels as `jpg`, `png` or `webp`. WebP is lossless at quality 100."""
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[..., 0]
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    try:
+        if extension == "jpg":
+            image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if quality >= 90 else "4:2:0")
+        elif extension == "webp":
+            image.save(file, "WEBP", quality=quality, lossless=quality == 100)
+        else:
+            image.save(file, "PNG", compress_level=3)
+    except (OSError, ValueError) as error:
+        raise DataError(f"a {image.width}×{image.height} image cannot be stored as {extension} ({error})") from None
+    return file.getvalue()
+
+
+def codec_versions() -> dict[str, str]:
+    """The libraries on which re-encoded bytes depend."""
+    return {name: version(name) for name in ("cykooz.resizer", "pillow", "simplejpeg")}
+
+
+@functools.cache
+def _formats() -> list[str]:
+    Image.init()
+    return [name for name in Image.ID if name not in _REFUSED_FORMATS]
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    """Open with our limits in place of Pillow's, which are global and must be put back for the user."""
+    if not data:
+        raise DataError("the image is empty")
+    with _PILLOW_SETTINGS, warnings.catch_warnings(action="ignore"):
+        saved = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = None, _MAX_PNG_TEXT
+        try:
+            with Image.open(io.BytesIO(data), formats=_formats()) as image:
+                yield image
+        except (ShardfeedError, MemoryError):
+            raise
+        except UnidentifiedImageError:
+            raise DataError(f"the data is not an image (it starts with {bytes(data[:8])!r})") from None
+        except Exception as error:  # Pillow's plugins raise nearly anything on bad input
+            raise DataError(f"the image is cut or corrupt ({error})") from None
+        finally:
+            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = saved

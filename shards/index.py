@@ -1,0 +1,88 @@
+"""The index's columns: their types, how runs and blocks follow from the stored order, and their canonical digest."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+SAMPLE_COLUMNS = {
+    "key": pa.string(),
+    "source_key": pa.string(),
+    "identity": pa.int64(),
+    "label": pa.int32(),
+    "group": pa.int64(),
+    "position": pa.int64(),
+    "shard": pa.int32(),
+    "block": pa.int32(),
+    "run": pa.int64(),
+}
+MEMBER_COLUMNS = {
+    "offset": pa.int64(),
+    "size": pa.int64(),
+    "xxh3": pa.uint64(),
+    "width": pa.int32(),
+    "height": pa.int32(),
+}
+IDENTITY_SCHEMA = pa.schema({"identity": pa.int64(), "label": pa.int32(), "name": pa.string(), "count": pa.int64()})
+USER_TYPES = (pa.bool_(), pa.int64(), pa.float64(), pa.string())
+
+
+def member_columns(fields: Iterable[str]) -> dict[str, pa.DataType]:
+    return {f"{field}_{part}": kind for field in fields for part, kind in MEMBER_COLUMNS.items()}
+
+
+def as_numpy(column: pa.ChunkedArray | pa.Array, null: object = -1) -> NDArray[Any]:
+    values: NDArray[Any] = (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def stretch_starts(table: pa.Table) -> NDArray[np.bool_]:
+    """True at each row that has another group than the row before, or, outside groups, another identity."""
+    grouped, named = (as_numpy(table[name].is_valid()) for name in ("group", "identity"))
+    owner = np.where(grouped, as_numpy(table["group"]), as_numpy(table["identity"]))
+    starts = np.ones(len(table), bool)
+    starts[1:] = (owner[1:] != owner[:-1]) | (grouped[1:] != grouped[:-1]) | (named[1:] != named[:-1])
+    starts |= ~(grouped | named)
+    return starts
+
+
+def run_starts(stretches: NDArray[np.bool_], run_length: int) -> NDArray[np.bool_]:
+    """Cut each stretch into the fewest runs of at most `run_length` rows, of near-equal lengths."""
+    firsts = np.flatnonzero(stretches)
+    lengths = np.diff(firsts, append=len(stretches))
+    runs = -(-lengths // run_length)
+    place = np.arange(runs.sum()) - np.repeat(np.cumsum(runs) - runs, runs)
+    starts = np.zeros(len(stretches), bool)
+    starts[np.repeat(firsts, runs) + place * np.repeat(lengths, runs) // np.repeat(runs, runs)] = True
+    return starts
+
+
+def block_starts(runs: NDArray[np.bool_], offsets: NDArray[np.int64], block_size: int) -> NDArray[np.bool_]:
+    """Within one shard, a block starts with the first run that begins in each `block_size` bytes."""
+    starts = np.zeros(len(runs), bool)
+    starts[runs] = np.diff(offsets[runs] // block_size, prepend=-1) != 0
+    return starts
+
+
+def digest(table: pa.Table) -> str:
+    """SHA-256 of a table's values, in a form that depends on no library's version (see docs/format.md)."""
+    result = hashlib.sha256()
+    for name in sorted(table.column_names):
+        column = table[name]
+        result.update(b"%d:%s:%d:" % (len(name.encode()), name.encode(), len(column)))
+        result.update(as_numpy(column.is_valid()).astype(np.uint8).data)
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            result.update(b"s" + as_numpy(pc.binary_length(column), 0).astype("<i8").tobytes())
+            for chunk in column.drop_null().chunks:
+                text = pa.concat_arrays([chunk])  # a slice shares its buffer with other rows
+                result.update(memoryview(text.buffers()[2] or b"")[: pc.sum(pc.binary_length(text)).as_py() or 0])
+        elif pa.types.is_floating(column.type):
+            result.update(b"f" + as_numpy(column, 0.0).astype("<f8").tobytes())
+        else:
+            null = False if pa.types.is_boolean(column.type) else 0
+            result.update(b"i" + as_numpy(column, null).astype("<i8").tobytes())
+    return result.hexdigest()

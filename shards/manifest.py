@@ -1,0 +1,93 @@
+"""manifest.json: what a release consists of, sealed with a digest of its own bytes."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from .errors import DataError, ShardfeedError, listed
+from .fields import Field
+
+FORMAT = 1
+FEATURES: frozenset[str] = frozenset()  # the entries of "requires" that this version can read
+
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+IDENTITIES = "identities.parquet"
+SKIPPED = "skipped.jsonl"
+
+_BLANK = b"0" * 64
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Shard(StoredFile):
+    samples: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    release_id: str
+    counts: dict[str, int]
+    fields: dict[str, Field]
+    layout: dict[str, int]
+    made: dict[str, Any]
+    skipped: list[dict[str, str]]
+    files: list[StoredFile]
+    shards: list[Shard]
+    requires: list[str] = field(default_factory=list)
+
+    def file(self, path: str) -> StoredFile:
+        return next(file for file in self.files if file.path == path)
+
+    def to_bytes(self) -> bytes:
+        content = {"format": FORMAT, "requires": self.requires, **asdict(self), "digest": _BLANK.decode()}
+        head, _, tail = (json.dumps(content, indent=1) + "\n").encode().rpartition(_BLANK)
+        return head + hashlib.sha256(head + _BLANK + tail).hexdigest().encode() + tail
+
+    @classmethod
+    def from_bytes(cls, data: bytes, where: str) -> "Manifest":
+        damaged = DataError(f"{where} is damaged, edited or not shardfeed's. Restore it from another copy.")
+        try:
+            content = json.loads(data)
+            head, digest, tail = data.rpartition(content["digest"].encode())
+            if hashlib.sha256(head + _BLANK + tail).hexdigest().encode() != digest:
+                raise damaged
+            _check_readable(content, where)
+            manifest = cls(
+                release_id=content["release_id"],
+                counts=content["counts"],
+                fields={
+                    name: Field(entry["kind"], entry["dtype"], tuple(entry["extensions"]))
+                    for name, entry in content["fields"].items()
+                },
+                layout=content["layout"],
+                made=content["made"],
+                skipped=content["skipped"],
+                files=[StoredFile(file["path"], file["size"], file["sha256"]) for file in content["files"]],
+                shards=[Shard(s["path"], s["size"], s["sha256"], s["samples"]) for s in content["shards"]],
+                requires=content["requires"],
+            )
+            manifest.file(INDEX), manifest.file(IDENTITIES)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, StopIteration):
+            raise damaged from None
+        return manifest
+
+
+def shard_path(number: int) -> str:
+    return f"shards/{number:06d}.tar"
+
+
+def _check_readable(content: dict[str, Any], where: str) -> None:
+    if content["format"] > FORMAT:
+        raise ShardfeedError(
+            f"{where} has format {content['format']}, and this shardfeed reads up to {FORMAT}. Upgrade shardfeed."
+        )
+    if unknown := sorted(set(content["requires"]) - FEATURES):
+        raise ShardfeedError(f"{where} needs {listed(unknown)}, which this shardfeed lacks. Upgrade shardfeed.")

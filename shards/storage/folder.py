@@ -1,0 +1,175 @@
+"""A folder on a local or network file system."""
+
+import errno
+import fcntl
+import os
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from .retry import MissingError, PassingError, Retry, StorageError
+from .store import UNFINISHED, Span, Stat, Store, Traffic
+
+# What network file systems answer while a server is away.
+_PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY, errno.ENOTCONN, errno.ECONNRESET}
+_PASSING |= {errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
+_OPEN_FILES = 128
+_PIECE = 1 << 20
+
+
+class FolderStore(Store):
+    remote = False
+
+    def __init__(self, root: str | os.PathLike[str], retry: Retry | None = None) -> None:
+        self.root = Path(os.path.expanduser(root)).absolute()
+        self.retry = retry or Retry()
+        self.traffic = Traffic()
+        self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, _close_all, self._descriptors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FolderStore, (self.root, self.retry)
+
+    def where(self, name: str = "") -> str:
+        return str(self.root / name)
+
+    def stat(self, name: str) -> Stat | None:
+        def attempt() -> Stat:
+            try:
+                found = os.stat(self.root / name)
+            except OSError as error:
+                raise self._unreadable(name, error) from None
+            return Stat(found.st_size, f"{found.st_size}-{found.st_mtime_ns}-{found.st_ctime_ns}")
+
+        try:
+            return self.retry.run(attempt)
+        except MissingError:
+            return None
+
+    def stream(self, name: str) -> Iterator[bytes]:
+        self._close(name)  # the name may belong to another file by now
+        try:
+            offset = 0
+            while piece := self.retry.run(partial(self._read, name, offset, _PIECE)):
+                offset += len(piece)
+                yield piece
+        finally:
+            self._close(name)
+
+    def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        try:
+            return [self._read(*span) for span in spans]
+        except PassingError as error:
+            self.retry.after(1, error)
+            return [self.retry.run(partial(self._read, *span)) for span in spans]
+
+    def list(self) -> Iterator[tuple[str, int]]:
+        for folder, _, names in os.walk(self.root):
+            for name in names:
+                with suppress(FileNotFoundError):
+                    yield Path(folder, name).relative_to(self.root).as_posix(), os.lstat(Path(folder, name)).st_size
+
+    @contextmanager
+    def scratch(self) -> Iterator[IO[bytes]]:
+        # Beside the final place, so that `put` only has to give it a name.
+        path = self.root / UNFINISHED / f"{uuid.uuid4().hex}.tmp"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open(path, "x+b", buffering=_PIECE) as file:
+                yield file
+        except OSError as error:
+            raise self._unwritable(error) from None
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+    def put(self, name: str, file: IO[bytes], *, replace: bool = True) -> bool:
+        file.flush()
+        os.fsync(file.fileno())
+        target = self.root / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not replace:
+            try:
+                os.link(file.name, target)
+                return True
+            except OSError:  # it exists, or this file system has no hard links
+                if os.path.lexists(target):
+                    return False
+        os.replace(file.name, target)
+        return True
+
+    def delete(self, names: Iterable[str]) -> None:
+        folders = set()
+        for name in names:
+            try:
+                (self.root / name).unlink(missing_ok=True)
+            except OSError as error:
+                raise self._unwritable(error) from None
+            folders.add((self.root / name).parent)
+        for folder in folders - {self.root}:
+            with suppress(OSError):
+                folder.rmdir()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            folder = os.open(self.root, os.O_RDONLY)
+        except FileExistsError:
+            raise StorageError(f"{self.root} is a file. Name a new or empty folder.") from None
+        except OSError as error:
+            raise self._unwritable(error) from None
+        try:
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StorageError(f"Another conversion is writing to {self.root}. Wait for it to end.") from None
+            except OSError:
+                pass  # NFS cannot lock a folder; writers then keep apart as they do in a bucket
+            yield
+        finally:
+            os.close(folder)
+
+    def _read(self, name: str, offset: int, size: int) -> bytes:
+        try:
+            descriptor = self._descriptors.get(name)
+            if descriptor is None:
+                if len(self._descriptors) >= _OPEN_FILES:
+                    self._close(next(iter(self._descriptors)))
+                descriptor = self._descriptors[name] = os.open(os.path.join(self.root, name), os.O_RDONLY)
+            data = os.pread(descriptor, size, offset)
+            while len(data) < size and (more := os.pread(descriptor, size - len(data), offset + len(data))):
+                data += more
+        except OSError as error:
+            self._close(name)  # a stale handle heals only by opening again
+            raise self._unreadable(name, error) from None
+        self.traffic.requests += 1
+        self.traffic.bytes += len(data)
+        return data
+
+    def _close(self, name: str) -> None:
+        if name in self._descriptors:
+            with suppress(OSError):
+                os.close(self._descriptors.pop(name))
+
+    def _unreadable(self, name: str, error: OSError) -> StorageError:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR):
+            return MissingError(f"{self.where(name)} does not exist. Check the path, or restore the file.")
+        if error.errno in _PASSING:
+            self.traffic.retries += 1
+            return PassingError(f"Reading {self.where(name)} failed: {error.strerror}.")
+        return StorageError(f"Cannot read {self.where(name)}: {error.strerror}. Check the file and its permissions.")
+
+    def _unwritable(self, error: OSError) -> StorageError:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space" if full else "Check the folder and its permissions"
+        return StorageError(f"Cannot write to {self.root}: {error.strerror or error}. {remedy}, and run this again.")
+
+
+def _close_all(descriptors: dict[str, int]) -> None:
+    for descriptor in descriptors.values():
+        os.close(descriptor)

@@ -1,0 +1,79 @@
+"""What every place that holds files can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import IO, NamedTuple
+
+from .retry import Retry
+
+# Where a release that is still being written keeps its notes and half-written files.
+UNFINISHED = ".unfinished"
+CLAIM = f"{UNFINISHED}/conversion.json"
+
+Span = tuple[str, int, int]  # file, offset, size
+
+
+class Stat(NamedTuple):
+    size: int
+    stamp: str  # changes whenever the content may have
+
+
+@dataclass
+class Traffic:
+    requests: int = 0
+    bytes: int = 0
+    retries: int = 0
+
+
+class Store(ABC):
+    """Files under one root, named by relative paths with `/`. Passing faults are retried; others raise `StorageError`.
+
+    Stores can be pickled, and used on both sides of a fork.
+    """
+
+    remote: bool
+    retry: Retry
+    traffic: Traffic
+
+    @abstractmethod
+    def where(self, name: str = "") -> str:
+        """The file's path or URL for a message, free of secrets."""
+
+    @abstractmethod
+    def stat(self, name: str) -> Stat | None: ...
+
+    @abstractmethod
+    def stream(self, name: str) -> Iterator[bytes]:
+        """A whole file, in pieces."""
+
+    @abstractmethod
+    def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        """Parts of files. What lies past a file's end is left out, so a part may come back short."""
+
+    @abstractmethod
+    def list(self) -> Iterator[tuple[str, int]]:
+        """Every file under the root, with its size."""
+
+    @abstractmethod
+    def scratch(self) -> AbstractContextManager[IO[bytes]]:
+        """A local file to fill and hand to `put`. It is gone when the block ends."""
+
+    @abstractmethod
+    def put(self, name: str, file: IO[bytes], *, replace: bool = True) -> bool:
+        """Make a scratch file's content appear under `name`, whole or not at all.
+
+        With `replace=False` a file that exists is left alone, and the answer is False.
+        """
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Remove those of the files that exist."""
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[None]:
+        """Make the root, and keep other writers out where the storage has locks."""
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self.stream(name))

@@ -1,0 +1,99 @@
+"""Writing one shard, and its rows of the index."""
+
+import json
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from .errors import ShardfeedError
+from .fields import METADATA, Field, Member, member_suffix
+from .index import MEMBER_COLUMNS
+from .manifest import Shard
+from .tar import TarWriter
+
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    """A shard with what the index and the manifest need of it. Its rows lack `label`, `shard`, `block` and `run`."""
+
+    shard: Shard
+    fields: dict[str, Field]
+    rows: pa.Table
+
+
+class MemberTable:
+    """Collects the index's member columns for one shard, at 48 bytes a member."""
+
+    def __init__(self) -> None:
+        self.fields: dict[str, Field] = {}
+        self._numbers: dict[str, array[int]] = {}
+
+    def add(self, row: int, field: str, member: Member, offset: int) -> None:
+        known = self.fields.get(field)
+        if (
+            not known
+            or known.kind != member.kind
+            or known.dtype != member.dtype
+            or member.extension not in known.extensions
+        ):
+            merge_field(self.fields, field, Field(member.kind, member.dtype, (member.extension,)))
+            self._numbers.setdefault(field, array("Q"))
+        checksum = xxh3_64_intdigest(member.data)
+        self._numbers[field].extend((row, offset, len(member.data), checksum, member.width or 0, member.height or 0))
+
+    def columns(self, count: int) -> dict[str, pa.Array]:
+        columns = {}
+        for field, numbers in self._numbers.items():
+            rows, *parts = np.frombuffer(numbers, np.uint64).reshape(-1, 6).T
+            absent = np.ones(count, bool)
+            absent[rows] = False
+            for (part, kind), given in zip(MEMBER_COLUMNS.items(), parts, strict=True):
+                values = np.zeros(count, np.uint64)
+                values[rows] = given
+                nulls = values == 0 if part in ("width", "height") else absent
+                columns[f"{field}_{part}"] = pa.array(values, mask=nulls).cast(kind)
+        return columns
+
+
+class ShardWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._tar = TarWriter(file)
+        self._members = MemberTable()
+        self._suffixes: dict[tuple[str, str], str] = {}
+        self._count = 0
+
+    def add(self, key: str, members: Mapping[str, Member], metadata: Mapping[str, Any]) -> None:
+        sizes = {name: {"width": m.width, "height": m.height} for name, m in members.items() if m.kind == "image"}
+        text = _to_json({**metadata, "images": sizes}).encode()
+        for field, member in (*members.items(), (METADATA, Member(text, "json", "json"))):
+            suffix = self._suffixes.get((field, member.extension))
+            if suffix is None:
+                suffix = self._suffixes[field, member.extension] = member_suffix(field, member.kind, member.extension)
+            self._members.add(self._count, field, member, self._tar.add(key + suffix, member.data))
+        self._count += 1
+
+    def finish(self, path: str, rows: pa.Table) -> WrittenShard:
+        """End the shard. `rows` has the sample columns of what was added, in that order."""
+        sha256 = self._tar.finish()
+        for name, column in self._members.columns(self._count).items():
+            if name in rows.column_names:
+                raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
+            rows = rows.append_column(name, column)
+        return WrittenShard(Shard(path, self._tar.size, sha256, self._count), self._members.fields, rows)
+
+
+def merge_field(fields: dict[str, Field], name: str, new: Field) -> None:
+    known = fields.get(name, new)
+    if known.kind != new.kind:
+        raise ShardfeedError(
+            f"The field {name!r} holds both {known.kind} and {new.kind} members. Give them different names."
+        )
+    extensions = tuple(sorted({*known.extensions, *new.extensions}))
+    fields[name] = Field(new.kind, new.dtype if new.dtype == known.dtype else None, extensions)
