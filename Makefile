@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py' | sort)
+PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/*.c | cksum)
 
 .PHONY: demo test lint bench install
 
@@ -29,7 +29,7 @@ install: $(VENV)/dependencies
 		$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict && \
 		echo $(PACKAGE_FILES) > $(VENV)/linked; }
 
-$(VENV)/dependencies: setup.cfg
+$(VENV)/dependencies: setup.cfg setup.py
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardfeed needs Python 3.11 or later: make PYTHON=...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --upgrade pip 'setuptools>=77'

@@ -47,7 +47,7 @@ def write_recordio(folder: Path, identities: Any, images: Iterable[bytes]) -> No
     folder.mkdir(parents=True, exist_ok=True)
     count = len(identities)
     starts = 1 + np.searchsorted(identities, np.arange(identities[-1] + 2))
-    lines = []
+    lines: list[str] = []
     with open(folder / "train.rec", "wb") as rec:
 
         def add(body: bytes) -> None:

@@ -28,9 +28,16 @@ def arrange(entries: pa.Table, options: Options) -> list[Integers]:
     order = order[places]
 
     total = int(sizes.sum())
-    share = -(-total // -(-total // options.shard_size))
+    share = -(-total // _shard_count(total, options.shard_size))
     shard_of_run = (np.cumsum(sizes) - sizes // 2 - 1) // share
     return np.split(order, firsts[1:][np.diff(shard_of_run) != 0])
+
+
+def _shard_count(size: int, shard_size: int) -> int:
+    """1, 2, 4 or a multiple of 8, so that whole shards divide evenly among workers and among other readers' ranks."""
+    least = -(-size // shard_size)
+    step = min(1 << (least - 1).bit_length(), 8)
+    return -(-least // step) * step
 
 
 def _runs(entries: pa.Table, options: Options) -> tuple[Integers, Integers]:

@@ -79,7 +79,7 @@ class Conversion:
             return None
         store = self._destination.store
         digest = sum(self._source_digests(range(len(self._shards))).values()) % DIGEST_RANGE
-        if f"{digest:064x}" != manifest.made["source"]["digest"]:
+        if f"{digest:032x}" != manifest.made["source"]["digest"]:
             raise self._destination.occupied("another release (the source has changed)")
         sizes = dict(store.list())
         if lost := [file.path for file in (*manifest.files, *manifest.shards) if sizes.get(file.path) != file.size]:
@@ -137,7 +137,7 @@ class Conversion:
             parts = (self._destination.receipt(number).written for number in range(len(self._shards)))
             return (part for part in parts if part.shard.samples)
 
-        source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:064x}"}
+        source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:032x}"}
         return seal(
             self._destination.create,
             written,

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_choice, check_integer
-from ..shards.processes import usable_cores
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, open_store
 from ..shards.storage.store import Store

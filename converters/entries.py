@@ -1,6 +1,7 @@
 """Checking a catalog's entries, and going through them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 
@@ -38,7 +39,17 @@ def digest(entries: pa.Table) -> list[str]:
 
 def each(entries: pa.Table) -> Iterator[Entry]:
     for batch in entries.to_batches(max_chunksize=1024):
-        yield from batch.to_pylist()
+        names, columns = batch.schema.names, map(_values, batch.columns)
+        yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """As `to_pylist`, which takes a microsecond a value."""
+    if column.null_count == len(column):
+        return [None] * len(column)
+    plain = pa.types.is_string(column.type) or (pa.types.is_integer(column.type) and not column.null_count)
+    values: list[Any] = column.to_numpy(zero_copy_only=False).tolist() if plain else column.to_pylist()
+    return values
 
 
 def _standard_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:

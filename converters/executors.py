@@ -1,55 +1,87 @@
-"""Running shard tasks: in this process, or in a pool of fresh ones."""
+"""Running shard tasks on this machine: in this process, or in a pool of fresh ones."""
 
-import os
-import signal
+import logging
+import pickle
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeVar
+from itertools import chain
+from multiprocessing.connection import Connection, wait
+from typing import TypeVar
 
+import cloudpickle
+
+from ..shards.children import Child, Failure
 from ..shards.errors import ShardfeedError
-from ..shards.processes import WORKER_ENVIRONMENT, exit_with
 
 T = TypeVar("T")
 
 Jobs = Iterable[tuple[int, Callable[[], T]]]  # a shard's number, and what to do for it
 
-_RESTARTS = 3
+DEATHS_A_SHARD = 3
+_log = logging.getLogger("shardfeed")
 
 
 def run_locally(jobs: Jobs[T], workers: int) -> Iterator[tuple[int, T]]:
-    """Results as they come. Only a few jobs are taken from `jobs` at a time, since each holds its entries."""
+    """Results as they come. A job is taken from `jobs` only when a worker is free, since each holds its entries."""
     if workers <= 1:
         yield from ((number, job()) for number, job in jobs)
         return
 
-    from loky import BrokenProcessPool, ProcessPoolExecutor
+    waiting: Iterator[tuple[int, bytes]] = ((number, pickled_job(job)) for number, job in jobs)
+    idle = [Child(serve) for _ in range(workers)]
+    busy: dict[Child, tuple[int, bytes]] = {}
+    deaths: Counter[int] = Counter()
+    try:
+        while True:
+            while idle and (taken := next(waiting, None)):
+                busy[child := idle.pop()] = taken
+                child.send(taken[1])
+            if not busy:
+                return
+            ready = wait([child.connection for child in busy])
+            child = next(child for child in busy if child.connection in ready)
+            number, job = busy.pop(child)
+            try:
+                answer = child.connection.recv()
+            except (EOFError, OSError):
+                deaths[number] += 1
+                if deaths[number] >= DEATHS_A_SHARD:
+                    raise dying_workers(number, child.fate()) from None
+                _log.warning(f"A worker {child.fate()}. A new one does shard {number} again.")
+                idle.append(Child(serve))
+                waiting = chain([(number, job)], waiting)
+                continue
+            idle.append(child)
+            if isinstance(answer, Failure):
+                raise answer.rebuilt()
+            yield number, answer
+    finally:
+        for child in (*idle, *busy):
+            child.close()
 
-    waiting = iter(jobs)
-    unfinished: dict[int, Callable[[], T]] = {}
-    for _ in range(_RESTARTS + 1):
-        pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(os.getpid(),), env=WORKER_ENVIRONMENT)
+
+def serve(connection: Connection) -> None:
+    while True:
+        job = connection.recv()
         try:
-            running: dict[Future[Any], int] = {pool.submit(job): number for number, job in unfinished.items()}
-            while True:
-                while len(running) <= workers and (taken := next(waiting, None)):
-                    number, unfinished[taken[0]] = taken
-                    running[pool.submit(unfinished[number])] = number
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    result, number = future.result(), running.pop(future)
-                    del unfinished[number]
-                    yield number, result
-        except BrokenProcessPool:
-            continue
-        finally:
-            pool.shutdown(kill_workers=bool(unfinished))
-    raise ShardfeedError(
-        f"Worker processes died {_RESTARTS + 1} times, last while writing shard {min(unfinished)}. If memory ran out, "
-        "lower --workers. Finished shards are kept: run this again to go on."
+            answer = pickle.loads(job)()
+        except Exception as error:
+            answer = Failure.of(error)
+        connection.send(answer)
+
+
+def pickled_job(job: Callable[[], object]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception as error:
+        raise ShardfeedError(
+            f"The source cannot be sent to worker processes ({error}). "
+            "Let it hold paths and open its files in read(), or pass workers=1."
+        ) from error
+
+
+def dying_workers(shard: int, fate: str) -> ShardfeedError:
+    return ShardfeedError(
+        f"Shard {shard} ended {DEATHS_A_SHARD} workers in a row; the last {fate}. If memory ran out, lower --workers. "
+        "Finished shards are kept: run this again to go on."
     )
-
-
-def _start(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which ends the pool
-    exit_with(parent)

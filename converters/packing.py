@@ -1,13 +1,15 @@
 """The task for one shard: read its samples, validate them, write it, and leave a receipt."""
 
-import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, tee
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_128
 
 from ..samplers.randomness import Integers
 from ..shards.errors import DataError, ShardfeedError
@@ -21,7 +23,8 @@ from .preparing import prepare
 from .receipts import Receipt
 from .source import Damage, Entry, Sample, Source
 
-DIGEST_RANGE = 2**256
+DIGEST_RANGE = 2**128
+_HANDFUL_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,22 @@ class ShardTask:
     def write(self) -> None:
         kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
         described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
+        keys = [f"{ordinal:09d}" for ordinal in self.ordinals.tolist()]
         with self.destination.store.scratch() as file:
             writer = ShardWriter(file)
-            for place, (entry, sample) in enumerate(self._read()):
-                source_digest += _digest(entry, sample)
-                try:
-                    if isinstance(sample, Damage):
-                        raise DataError(sample.reason)
-                    members = prepare(sample, self.options)
-                except DataError as error:
-                    damage.append(Damage(entry["source_key"], str(error)))
-                    continue
-                writer.add(_key(self.ordinals[place]), members, _metadata(entry, sample, described))
-                kept[place] = True
-            written = writer.finish(shard_path(self.number), self._rows(kept))
+            # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
+            handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
+            samples = enumerate(self._read())
+            while some := list(islice(samples, handful)):
+                prepared = [self._prepared(sample) for _, (_, sample) in some]
+                for (place, (entry, sample)), members in zip(some, prepared, strict=True):
+                    source_digest += _digest(entry, sample)
+                    if isinstance(members, str):
+                        damage.append(Damage(entry["source_key"], members))
+                    elif isinstance(sample, Sample):
+                        writer.add(keys[place], members, _metadata(entry, sample, described))
+                        kept[place] = True
+            written = writer.finish(shard_path(self.number), self._rows(keys).filter(kept))
             if kept.any():
                 self.destination.commit(written.shard.path, file)
         self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE))
@@ -59,8 +64,9 @@ class ShardTask:
         return sum(_digest(entry, sample) for entry, sample in self._read()) % DIGEST_RANGE
 
     def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
-        samples = iter(self.source.read(each(self.entries)))
-        for entry in each(self.entries):
+        ours, theirs = tee(each(self.entries))
+        samples = iter(self.source.read(theirs))
+        for entry in ours:
             if (sample := next(samples, None)) is None:
                 raise ShardfeedError(
                     f"{type(self.source).__name__}.read() stopped before {entry['source_key']!r}. "
@@ -69,17 +75,19 @@ class ShardTask:
             yield entry, sample
         next(samples, None)  # lets the source close its files
 
+    def _prepared(self, sample: Sample | Damage) -> dict[str, Member] | str:
+        """The members to store, or why there are none."""
+        try:
+            return sample.reason if isinstance(sample, Damage) else prepare(sample, self.options)
+        except DataError as error:
+            return str(error)
+
     def _has(self, column: str) -> bool:
         return column in self.entries.column_names and self.entries[column].null_count < len(self.entries)
 
-    def _rows(self, kept: np.typing.NDArray[np.bool_]) -> pa.Table:
+    def _rows(self, keys: list[str]) -> pa.Table:
         rows = self.entries.select(["source_key", "identity", "group", "position", *user_columns(self.entries)])
-        keys = pa.array(map(_key, self.ordinals[kept]), pa.string())
-        return rows.filter(kept).add_column(0, "key", keys)
-
-
-def _key(ordinal: int) -> str:
-    return f"{ordinal:09d}"
+        return rows.add_column(0, "key", pa.array(keys, pa.string()))
 
 
 def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:
@@ -94,11 +102,12 @@ def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any
 
 def _digest(entry: Entry, sample: Sample | Damage) -> int:
     """Samples' digests are summed, so the source's digest does not depend on how it is cut into shards."""
-    digest = hashlib.sha256(f"{entry['source_key']!a} {entry['identity']}".encode())
+    digest = xxh3_128(f"{entry['source_key']!a} {entry['identity']}".encode())
     if isinstance(sample, Sample):
-        digest.update(ascii(dict(sample.metadata)).encode())
+        if sample.metadata:
+            digest.update(ascii(dict(sample.metadata)).encode())
         for field, content in sample.fields.items():
             data = content.data if isinstance(content, Member) else content
             digest.update(f" {field} {len(data)} ".encode())
             digest.update(data)
-    return int.from_bytes(digest.digest())
+    return digest.intdigest()

@@ -19,7 +19,7 @@ class Damage:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Sample:
     """One sample's content. Plain `bytes` in `fields` are an encoded image. `metadata` goes into KEY.json."""
 

@@ -52,7 +52,7 @@ def draw_recordio(folder: Path, identities: int = 200) -> Path:
 
 def save_picture(images: torch.Tensor, path: Path) -> None:
     """A column for each identity."""
-    grid = images.unflatten(0, (-1, K)).permute(1, 3, 0, 4, 2).flatten(2, 3).flatten(0, 1)
+    grid = images.reshape(-1, K, *images.shape[1:]).permute(1, 3, 0, 4, 2).flatten(2, 3).flatten(0, 1)
     Image.fromarray(((grid + 1) * 127.5).round().byte().cpu().numpy()).save(path)
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..shards.errors import ShardfeedError, listed
+from .deferred import Change, DeferredImages
+from .deferred import Image as Image
 
 Fields = str | Sequence[str] | None  # None stands for all that apply
-Image = NDArray[Any]
 
 
 class Batch(dict[str, Any]):
@@ -22,7 +23,9 @@ class Batch(dict[str, Any]):
         super().__init__(*args, **entries)
         self.kinds: dict[str, str] = {}  # of the fields that have been decoded
         self.epoch = self.step = 0
-        self.current: int | None = None  # the sample being worked on, so that an error can name it
+        # What is being worked on, so that an error can name it.
+        self.stage = ""
+        self.current: int | None = None
 
     def image_fields(self, fields: Fields = None) -> list[str]:
         present = [name for name, kind in self.kinds.items() if kind == "image" and name in self]
@@ -35,14 +38,16 @@ class Batch(dict[str, Any]):
 
     def images(self, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Iterator[Image]:
         """Each image of the chosen fields and samples, to be changed in place."""
-        return (images[sample] for images, sample in self._places(fields, where))
+        return (images[sample] for name in self.image_fields(fields) for images, sample in self._places(name, where))
 
-    def update_images(
-        self, change: Callable[[Image, int], Image], fields: Fields = None, where: NDArray[np.bool_] | None = None
-    ) -> "Batch":
+    def update_images(self, change: Change, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> "Batch":
         """Replace each image of the chosen fields and samples by `change(image, sample)`."""
-        for images, sample in self._places(fields, where):
-            images[sample] = change(images[sample], sample)
+        for name in self.image_fields(fields):
+            if isinstance(self[name], DeferredImages):
+                self[name].add(self.stage, change, where)
+            else:
+                for images, sample in self._places(name, where):
+                    images[sample] = change(images[sample], sample)
         return self
 
     def to(self, *args: Any, **options: Any) -> "Batch":
@@ -54,18 +59,23 @@ class Batch(dict[str, Any]):
             device = tensor.new_empty(0).to(*args, **options).device
             return tensor.to(device, non_blocking=options.get("non_blocking", False))
 
-        return self._for_tensors(moved)
+        return self.map_tensors(moved)
 
     def cpu(self) -> "Batch":
-        return self._for_tensors(lambda tensor: tensor.cpu())
+        return self.map_tensors(lambda tensor: tensor.cpu())
 
     def detach(self) -> "Batch":
-        return self._for_tensors(lambda tensor: tensor.detach())
+        return self.map_tensors(lambda tensor: tensor.detach())
 
     def requires_grad_(self, requires_grad: bool = True) -> "Batch":
         """Set the flag on every floating-point tensor."""
-        self._for_tensors(lambda tensor: tensor.is_floating_point() and tensor.requires_grad_(requires_grad))
+        self.map_tensors(lambda tensor: tensor.is_floating_point() and tensor.requires_grad_(requires_grad))
         return self
+
+    def map_tensors(self, change: Callable[[Any], Any]) -> "Batch":
+        from torch import Tensor
+
+        return self.with_entries({name: _map_tensors(change, value, Tensor) for name, value in self.items()})
 
     def with_entries(self, entries: dict[str, Any]) -> "Batch":
         """A batch of the same step with other entries."""
@@ -73,25 +83,20 @@ class Batch(dict[str, Any]):
         batch.kinds, batch.epoch, batch.step = dict(self.kinds), self.epoch, self.step
         return batch
 
-    def _places(self, fields: Fields, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:
-        for name in self.image_fields(fields):
-            if not isinstance(self[name], list):  # a stage has stacked them
-                self[name] = list(self[name])
-            images = self[name]
-            for self.current in range(len(images)) if where is None else np.flatnonzero(where).tolist():
-                yield images, self.current
+    def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:
+        if not isinstance(self[name], list):  # they are deferred, or a stage has stacked them
+            self[name] = list(self[name])
+        images = self[name]
+        for self.current in range(len(images)) if where is None else np.flatnonzero(where).tolist():
+            yield images, self.current
         self.current = None
-
-    def _for_tensors(self, change: Callable[[Any], Any]) -> "Batch":
-        import torch
-
-        def visit(value: Any) -> Any:
-            if isinstance(value, list):
-                return [visit(item) for item in value]
-            return change(value) if isinstance(value, torch.Tensor) else value
-
-        return self.with_entries({name: visit(value) for name, value in self.items()})
 
 
 def field_names(fields: Fields, default: Sequence[str]) -> list[str]:
     return list(default if fields is None else [fields] if isinstance(fields, str) else dict.fromkeys(fields))
+
+
+def _map_tensors(change: Callable[[Any], Any], value: Any, tensor: type) -> Any:
+    if isinstance(value, list):
+        return [_map_tensors(change, item, tensor) for item in value]
+    return change(value) if isinstance(value, tensor) else value

@@ -1,7 +1,6 @@
 """Stacking a batch's lists into arrays, in memory that the caller provides."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,55 +8,44 @@ from numpy.typing import NDArray
 
 from ..shards.errors import ShardfeedError
 from .batch import Batch
+from .deferred import DeferredImages
 
 Write = Callable[[Any, NDArray[Any]], object]  # puts an item into its place in the stack
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 
-@dataclass(frozen=True)
-class Stack:
-    """An array that is yet to be written."""
-
-    items: Any
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    write: Write | None = None  # in place of a plain copy
-
-    @property
-    def nbytes(self) -> int:
-        return int(np.prod(self.shape)) * self.dtype.itemsize
-
-    def into(self, out: NDArray[Any]) -> NDArray[Any]:
-        if self.write:
-            for item, place in zip(self.items, out, strict=True):
-                self.write(item, place)
-        elif isinstance(self.items, list):
-            np.stack(self.items, out=out)
-        else:
-            out[...] = self.items
-        return out
-
-
-def collate(batch: Batch, float_writers: Mapping[str, Write]) -> Batch:
-    """The batch with a `Stack` for each list of arrays. `float_writers` write their fields' stacks as float32."""
+def collate(batch: Batch, float_writers: Mapping[str, Write], allocate: Allocate) -> Batch:
+    """The batch with its lists of arrays and numbers stacked. `float_writers` write their fields as float32."""
     entries: dict[str, Any] = {}
     for name, value in batch.items():
         kind = batch.kinds.get(name)
-        if kind == "image":
-            value = [np.atleast_3d(image) for image in value]
-        if isinstance(value, list) and value:
+        if isinstance(value, DeferredImages):
+            value = _stack(name, value, batch, float_writers.get(name), allocate)
+        elif kind == "image":
+            value = _stack(name, [np.atleast_3d(image) for image in value], batch, float_writers.get(name), allocate)
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            value, given = allocate(value.shape, value.dtype), value
+            value[...] = given
+        elif isinstance(value, list) and value:
             if all(isinstance(item, np.ndarray) and item.ndim for item in value):
                 if kind or len({item.shape for item in value}) == 1:
-                    value = _stack(name, value, batch, float_writers.get(name))
+                    value = _stack(name, value, batch, None, allocate)
             elif kind != "json" and all(isinstance(item, int | float | np.number | np.bool_) for item in value):
                 value = np.array(value)
         entries[name] = value
     return batch.with_entries(entries)
 
 
-def _stack(name: str, items: list[NDArray[Any]], batch: Batch, float_writer: Write | None) -> Stack:
-    shape = items[0].shape
+def _stack(
+    name: str, items: list[NDArray[Any]] | DeferredImages, batch: Batch, write: Write | None, allocate: Allocate
+) -> NDArray[Any]:
+    out = np.empty(0)
     for sample, item in enumerate(items):
-        if item.shape != shape:
+        if sample == 0:
+            mixed = {each.dtype for each in items} if isinstance(items, list) else {item.dtype}
+            shape, dtype = item.shape, np.result_type(*([np.float32] if write else mixed))
+            out = allocate((len(items), *shape), dtype)
+        elif item.shape != shape:
             keys = batch["key"] if len(batch.get("key", ())) == len(items) else range(len(items))
             remedy = "sf.Resize((height, width))" if batch.kinds[name] == "image" else "a stage that pads or crops them"
             raise ShardfeedError(
@@ -65,6 +53,8 @@ def _stack(name: str, items: list[NDArray[Any]], batch: Batch, float_writer: Wri
                 f"{'×'.join(map(str, shape))} and sample {keys[sample]} is {'×'.join(map(str, item.shape))}. "
                 f"Add {remedy} to the stages."
             )
-    if float_writer:
-        return Stack(items, (len(items), *shape), np.dtype(np.float32), float_writer)
-    return Stack(items, (len(items), *shape), np.result_type(*{item.dtype for item in items}))
+        if write:
+            write(item, out[sample])
+        else:
+            out[sample] = item
+    return out

@@ -48,8 +48,12 @@ class Feed:
         step, release = self.plan.step(number, self.rank, self.world_size), self.view.release
         rows = self.view.stored(step.rows)
         field_rows = {name: self.view.stored(other) for name, other in step.field_rows.items()}
-        members = {name: release.locate(name, field_rows.get(name, rows)) for name in self.fields}
-        entries: dict[str, Any] = {"key": release.index.keys(rows)}
+        keys = release.index.keys(rows)
+        members = {
+            name: release.locate(name, field_rows[name]) if name in field_rows else release.locate(name, rows, keys)
+            for name in self.fields
+        }
+        entries: dict[str, Any] = {"key": keys}
         entries |= {f"{name}_key": list(members[name].keys) for name in field_rows}
         entries |= {name: release.index.array(name)[rows].astype(np.int64) for name in ("identity", "label")}
         return Task(self.epoch, number, step.places, step.groups, entries | step.extras, members)

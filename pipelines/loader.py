@@ -7,8 +7,8 @@ from typing import Any, Self
 import torch
 
 from ..samplers.plan import Plan, Sampler
+from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_integer
-from ..shards.processes import usable_cores
 from .batch import Batch
 from .dataset import Dataset
 from .devices import Delivery, checked_device

@@ -9,12 +9,16 @@ from ..samplers.randomness import Integers, derive
 from ..shards.errors import ShardfeedError
 from ..shards.reader import MemberReader, Members
 from .batch import Batch
-from .collation import Write, collate
+from .collation import Allocate, Write, collate
+from .deferred import DeferredImages, StageFailure
 from .draws import Draws
 from .stages.decode import ENCODED, Decode
+from .stages.map import Map
 from .stages.normalize import Normalize
 
 Stage = Callable[[Batch, Draws], Batch]
+
+_READY_MADE = f"{__package__}.stages."
 
 
 class StageError(ShardfeedError):
@@ -57,15 +61,24 @@ class Pipeline:
             self.final_normalize = last
             del self._stages[-1], self._names[-1]
 
-    def run(self, task: Task) -> Batch:
-        """The step's batch, with a `Stack` in place of each array that is yet to be written."""
+    def run(self, task: Task, allocate: Allocate) -> Batch:
+        """The step's batch, with its arrays in memory from `allocate`."""
+        keys = list(task.entries["key"])
         batch = Batch(self._reader.read(task.members) | task.entries)
         batch.kinds = {name: ENCODED + kind for name, kind in self.kinds.items()}
         batch.epoch, batch.step = task.epoch, task.step
-        for name, stage in zip(self._names, self._stages, strict=True):
-            random = Draws(derive(self._seed, task.epoch, task.step, name), task.places, task.groups)
-            batch = _apply(name, stage, batch, random, list(task.entries["key"]))
-        return collate(batch, self._float_writers(batch))
+        try:
+            for name, stage in zip(self._names, self._stages, strict=True):
+                random = Draws(derive(self._seed, task.epoch, task.step, name), task.places, task.groups)
+                batch = _apply(name, stage, batch, random)
+            return collate(batch, self._float_writers(batch), allocate)
+        except StageFailure as failure:
+            error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
+            where = f"sample {keys[failure.sample or 0]}" if known else f"one of the samples {', '.join(keys)}"
+            raise StageError(
+                f"The stage {failure.stage} raised {type(error).__name__}: {error}\n"
+                f"It was at {where} (epoch {task.epoch}, step {task.step}). Pass workers=0 to debug it."
+            ) from error
 
     def _float_writers(self, batch: Batch) -> dict[str, Write]:
         if self.final_normalize is None:
@@ -74,19 +87,17 @@ class Pipeline:
         return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize.write)
 
 
-def _apply(name: str, stage: Stage, batch: Batch, random: Draws, keys: list[str]) -> Batch:
-    batch.current = None
+def _apply(name: str, stage: Stage, batch: Batch, random: Draws) -> Batch:
+    # Only the ready-made stages know to leave deferred images alone; all others get plain lists.
+    if not type(stage).__module__.startswith(_READY_MADE) or type(stage) is Map:
+        batch.update({field: list(value) for field, value in batch.items() if isinstance(value, DeferredImages)})
+    batch.stage, batch.current = name, None
     try:
         result = stage(batch, random)
-    except ShardfeedError:
+    except (ShardfeedError, StageFailure):
         raise
     except Exception as error:
-        known = batch.current is not None and batch.current < len(keys)
-        where = f"sample {keys[batch.current or 0]}" if known else f"one of the samples {', '.join(keys)}"
-        raise StageError(
-            f"The stage {name} raised {type(error).__name__}: {error}\n"
-            f"It was at {where} (epoch {batch.epoch}, step {batch.step}). Pass workers=0 to debug it."
-        ) from error
+        raise StageFailure(name, batch.current) from error
     if not isinstance(result, dict):
         raise ShardfeedError(f"The stage {name} returned {type(result).__name__}. A stage must return the batch.")
     return result if isinstance(result, Batch) else batch.with_entries(result)

@@ -13,7 +13,6 @@ from ..shards.children import Child, Failure
 from ..shards.errors import ShardfeedError
 from . import worker
 from .batch import Batch
-from .collation import Stack
 from .pipeline import Pipeline, Task
 from .slots import LENT_AT_MOST, Parcel, Slot
 
@@ -43,10 +42,7 @@ class InlinePool:
         self._tasks[task.step] = task
 
     def take(self, step: int) -> Batch:
-        batch = self._pipeline.run(self._tasks.pop(step))
-        stacks = {name: value for name, value in batch.items() if isinstance(value, Stack)}
-        batch.update({name: stack.into(np.empty(stack.shape, stack.dtype)) for name, stack in stacks.items()})
-        return batch
+        return self._pipeline.run(self._tasks.pop(step), np.empty)
 
     def close(self) -> None:
         self._tasks.clear()

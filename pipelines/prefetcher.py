@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -51,22 +50,17 @@ class Prefetcher:
             self._accelerator.host_wait(staging.copied)
         tensors: list[torch.Tensor] = []
 
-        def uploaded(value: Any) -> Any:
-            if isinstance(value, list):
-                return [uploaded(item) for item in value]
-            if not isinstance(value, torch.Tensor):
-                return value
+        def uploaded(value: torch.Tensor) -> torch.Tensor:
             pinned = self._pin(value, staging.buffers, len(tensors))
             tensors.append(target := self._accelerator.empty(value.shape, value.dtype))
             self._accelerator.enqueue(lambda: target.copy_(pinned, non_blocking=True))
             return target
 
-        batch = batch.with_entries({name: uploaded(value) for name, value in batch.items()})
+        batch = batch.map_tensors(uploaded)
         if self._normalize:
-            constants = uploaded(torch.from_numpy(self._normalize.constants.copy()))
             for name in batch.image_fields(self._normalize.fields):
-                self._normalize.check(batch[name].shape[-1])
-                batch[name] = self._normalized(batch[name], constants)
+                constants = self._normalize.constants(batch[name].shape[-1], batch[name].dtype == torch.uint8)
+                batch[name] = self._normalized(batch[name], uploaded(torch.from_numpy(constants)))
                 tensors.append(batch[name])
         staging.copied = self._accelerator.record()
         return batch, tensors, staging.copied
@@ -81,8 +75,7 @@ class Prefetcher:
 
     def _normalized(self, images: torch.Tensor, constants: torch.Tensor) -> torch.Tensor:
         out = self._accelerator.empty(images.shape, torch.float32)
-        scale = 255 if images.dtype == torch.uint8 else 1
-        self._accelerator.enqueue(lambda: out.copy_(images).div_(scale).sub_(constants[0]).div_(constants[1]))
+        self._accelerator.enqueue(lambda: out.copy_(images).mul_(constants[0]).add_(constants[1]))
         return out
 
     def _deliver(self, batch: Batch, tensors: list[torch.Tensor], ready: Event) -> Batch:

@@ -3,11 +3,13 @@
 The slots are anonymous files. They have no name that could outlive a kill, and /dev/shm's size does not limit them.
 """
 
+import math
 import mmap
 import os
 import pickle
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batch import Batch
-from .collation import Stack
+from .collation import Allocate
 
 # Smaller arrays travel in the pickle, so that keeping a batch's labels does not keep its slot.
 _SHARED_FROM = 1 << 16
@@ -55,28 +57,30 @@ class Slot:
         """Whether any array or tensor still views the slot."""
         return self._borrower is not None and self._borrower() is not None
 
-    def pack(self, batch: Batch) -> Parcel:
-        entries, stacks, end = dict(batch), [], 0
-        for name, value in batch.items():
-            if isinstance(value, np.ndarray) and value.nbytes >= _SHARED_FROM:
-                value = Stack(value, value.shape, value.dtype)
-            if not isinstance(value, Stack):
-                continue
-            if value.nbytes < _SHARED_FROM or value.dtype.hasobject:
-                entries[name] = value.into(np.empty(value.shape, value.dtype))
-            else:
-                entries[name] = _Placed(end, value.shape, value.dtype)
-                stacks.append((value, entries[name]))
-                end += value.nbytes + -value.nbytes % _ALIGNMENT
-        rest = cloudpickle.dumps(batch.with_entries(entries))
-        size = end + len(rest)
-        if os.fstat(self.descriptor).st_size < size:
-            os.ftruncate(self.descriptor, size + size // 8)  # untouched pages cost nothing
-        memory = self._memory(size)
-        for stack, placed in stacks:
-            stack.into(placed.view(memory))
-        memory[end:] = np.frombuffer(rest, np.uint8)
-        return Parcel(end, size)
+    def pack(self, make: Callable[[Allocate], Batch]) -> Parcel:
+        """Have `make` put a batch's large arrays straight into the slot."""
+        placed: dict[int, tuple[NDArray[Any], _Placed]] = {}  # holds the arrays, so that their ids stay theirs
+        end = 0
+
+        def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+            nonlocal end
+            size = math.prod(shape) * dtype.itemsize
+            if size < _SHARED_FROM:
+                return np.empty(shape, dtype)
+            place = _Placed(end, shape, dtype)
+            end += size + -size % _ALIGNMENT
+            array = place.view(self._grown(end))
+            placed[id(array)] = array, place
+            return array
+
+        batch = make(allocate)
+        batch.update({name: placed[id(value)][1] for name, value in batch.items() if id(value) in placed})
+        try:
+            rest = pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
+        except (pickle.PicklingError, AttributeError):  # such as an instance of a class from the user's script
+            rest = cloudpickle.dumps(batch)
+        self._grown(end + len(rest))[end:] = np.frombuffer(rest, np.uint8)
+        return Parcel(end, end + len(rest))
 
     def unpack(self, parcel: Parcel, lend: bool) -> Batch:
         """The batch, with arrays that view the slot if `lend`, and else a copy of it."""
@@ -88,6 +92,11 @@ class Slot:
             memory = memory[: parcel.arrays_size].copy()
         batch.update({name: value.view(memory) for name, value in batch.items() if isinstance(value, _Placed)})
         return batch
+
+    def _grown(self, size: int) -> NDArray[np.uint8]:
+        if (self._mapping is None or len(self._mapping) < size) and os.fstat(self.descriptor).st_size < size:
+            os.ftruncate(self.descriptor, size + size // 8 + _SHARED_FROM)  # untouched pages cost nothing
+        return self._memory(size)
 
     def _memory(self, size: int) -> NDArray[np.uint8]:
         if self._mapping is None or len(self._mapping) < size:

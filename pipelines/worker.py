@@ -5,6 +5,7 @@ import pickle
 import queue
 import sys
 import threading
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -25,7 +26,7 @@ def serve(connection: Connection) -> None:
         task, slot = pickle.loads(inbox.get())
         try:
             pipeline = pipeline or _load(pickled)
-            answer: object = slots[slot].pack(pipeline.run(task))
+            answer: object = slots[slot].pack(partial(pipeline.run, task))
         except Exception as error:
             answer = Failure.of(error)
         sys.stdout.flush()  # what a stage printed would be lost when we are killed

@@ -11,6 +11,8 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
+import time
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -19,8 +21,17 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
 from .errors import ShardfeedError
-from .processes import WORKER_ENVIRONMENT, exit_with
 
+# One thread a process, since there is a process a core. The two malloc settings keep freed images in the heap:
+# otherwise glibc hands them back to the system, and every batch pays for its page faults again.
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+}
 _BOOTSTRAP = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import run; run(*sys.argv[2:])"
 
 
@@ -37,7 +48,7 @@ class Child:
                 [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments, str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *shared],
-                env=os.environ | WORKER_ENVIRONMENT,
+                env=os.environ | _ENVIRONMENT,
                 process_group=0,  # Ctrl-C is for the parent, which then ends its children
             )
             self.connection = Connection(ours.detach())
@@ -79,11 +90,18 @@ class Failure:
 
 
 def run(module: str, function: str, descriptor: str, parent: str) -> None:
-    exit_with(int(parent))
+    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is done with us
         getattr(importlib.import_module(module), function)(Connection(int(descriptor)))
     sys.stdout.flush()
     os._exit(0)
+
+
+def _exit_with(parent: int) -> None:
+    """End soon after the parent has, even if that was killed and we are busy."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)
 
 
 def _end(process: subprocess.Popen[bytes], connection: Connection, owner: int) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .errors import ShardfeedError, check_choice
 
@@ -29,8 +30,7 @@ class Field:
     extensions: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     """One field of one sample, as it is stored."""
 
     data: bytes

@@ -19,6 +19,7 @@ from .errors import DataError, ShardfeedError
 Pixels = NDArray[np.uint8]
 
 _JPEG = b"\xff\xd8\xff"
+_JPEG_SEGMENTS = {0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # frame headers, tables, notes
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "JPEG2000": "jp2", "DIB": "bmp"}
 # Pillow hands these to an interpreter or the system (EPS is a program), or cannot decode them at all.
 _REFUSED_FORMATS = {"EPS", "WMF", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG"}
@@ -36,11 +37,10 @@ def validate(data: bytes, max_pixels: int) -> ImageInfo:
     """Decode all of an image's data, as cheaply as possible. Raises `DataError` with the reason if it is unsound."""
     if data[:3] == _JPEG:
         try:
-            height, width, colorspace, _ = simplejpeg.decode_jpeg_header(data)
+            width, height = _jpeg_size(data)
             check_pixels(width, height, max_pixels)
             # At an eighth of the size every bit is still entropy-decoded, which is where damage shows.
-            target = "CMYK" if colorspace in ("CMYK", "YCCK") else "GRAY"
-            simplejpeg.decode_jpeg(data, target, min_height=1, min_width=1)
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
             return ImageInfo("jpg", width, height)
         except (ValueError, KeyError) as error:
             # Pillow would paint the missing part grey. It gets the last word on all other complaints,
@@ -62,13 +62,14 @@ def check_pixels(width: int, height: int, max_pixels: int) -> None:
 
 
 def decode(data: bytes) -> Pixels:
-    """Any image as writable RGB, height × width × 3, with the pixels of Pillow's `convert("RGB")`."""
+    """Any image as writable RGB, height × width × 3, with the pixels of Pillow's `convert("RGB")`.
+
+    CMYK JPEGs are rounded differently, by up to two levels.
+    """
     if data[:3] == _JPEG:
         try:
-            # The two libraries turn CMYK into RGB differently.
-            if simplejpeg.decode_jpeg_header(data)[2] not in ("CMYK", "YCCK"):
-                pixels: Pixels = simplejpeg.decode_jpeg(data)
-                return pixels
+            pixels: Pixels = simplejpeg.decode_jpeg(data)
+            return pixels
         except (ValueError, KeyError):
             pass  # Pillow knows rarer kinds of JPEG, and gives the reason if it is none of them
     with _opened(data) as image:
@@ -97,6 +98,17 @@ def encode(pixels: Pixels, extension: str, quality: int) -> bytes:
 def codec_versions() -> dict[str, str]:
     """The libraries on which re-encoded bytes depend."""
     return {name: version(name) for name in ("cykooz.resizer", "pillow", "simplejpeg")}
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int]:
+    """Hop from segment to segment up to the frame header. The library, which is slower, gets all irregular files."""
+    at = 2
+    while at + 9 <= len(data) and data[at] == 0xFF and data[at + 1] in _JPEG_SEGMENTS:
+        if data[at + 1] <= 0xC2:
+            return data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6]
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    return width, height
 
 
 @functools.cache

@@ -45,6 +45,8 @@ class MappedIndex:
                 "Set TMPDIR to a folder with room."
             ) from None
         self._arrays: dict[str, NDArray[Any]] = {}
+        _, bounds, text = self.table["key"].chunk(0).buffers()
+        self._key_bounds, self._key_text = np.frombuffer(bounds, np.int64), memoryview(text)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -57,8 +59,9 @@ class MappedIndex:
         return self._arrays[name]
 
     def keys(self, rows: NDArray[Any]) -> list[str]:
-        keys: list[str] = self.table["key"].chunk(0).take(rows).to_pylist()
-        return keys
+        """Straight from the buffers: Arrow's `take` costs several times as much for a step's few rows."""
+        starts, ends = self._key_bounds[rows].tolist(), self._key_bounds[rows + 1].tolist()
+        return [str(self._key_text[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
 
 
 def temporary_folder() -> Path:

@@ -35,11 +35,11 @@ class Release:
         self._fetch(IDENTITIES, file)
         return pq.ParquetFile(pa.BufferReader(file.getvalue())).read(use_threads=False)
 
-    def locate(self, field: str, rows: NDArray[Any]) -> Members:
-        """Where the members of `field` lie for these rows."""
+    def locate(self, field: str, rows: NDArray[Any], keys: list[str] | None = None) -> Members:
+        """Where the members of `field` lie for these rows, whose `keys` the caller may know already."""
         column = self.index.array
         return Members(
-            keys=self.index.keys(rows),
+            keys=keys or self.index.keys(rows),
             shards=column("shard")[rows],
             offsets=column(f"{field}_offset")[rows],
             sizes=column(f"{field}_size")[rows],

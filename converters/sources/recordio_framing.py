@@ -16,6 +16,7 @@ MAGIC = struct.pack("<I", 0xCED7230A)
 _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _LENGTH_BITS = 29
 _WINDOW = 4 << 20
+_WORD = struct.Struct("<I").unpack_from
 
 
 class Frame(NamedTuple):
@@ -35,12 +36,23 @@ class FrameScanner:
         self._store, self._name, self._size, self._head_size = store, name, size, head_size
         self._window, self._window_start = b"", 0
 
-    def __iter__(self) -> Iterator[Frame]:
+    def __iter__(self) -> Iterator[tuple[int, int, int, bytes, str | None]]:
+        """The fields of each `Frame`."""
         offset = 0
         while offset < self._size:
             frame = self._frame_at(offset)
             yield frame
             offset += frame.size
+            # Nearly every record is one part with another after it; those in the window take this short way.
+            window, at = self._window, offset - self._window_start
+            while 0 <= at <= len(window) - 8 and window.startswith(MAGIC, at):
+                length = _WORD(window, at + 4)[0]
+                size = 8 + length + -length % 4
+                if length >> _LENGTH_BITS or not window.startswith(MAGIC, at + size):
+                    break
+                yield offset, size, length, window[at + 8 : at + 8 + min(length, self._head_size)], None
+                offset += size
+                at += size
 
     def _frame_at(self, offset: int) -> Frame:
         end, length, head = offset, 0, b""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from ...shards.errors import DataError, ShardfeedError, listed
 from ...shards.fields import METADATA
 from ...shards.members import decode_member
-from ...shards.reader import UnreadableError
 from ..batch import Batch, Fields, field_names
+from ..deferred import DeferredImages, undecodable
 from ..draws import Draws
 
 ENCODED = "encoded "  # before a field's kind, until it is decoded
@@ -29,23 +29,22 @@ class Decode:
         return names
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        reasons = {}
         for name in self.chosen(batch.kinds):
             if not batch.kinds[name].startswith(ENCODED):
                 continue
             kind = batch.kinds[name] = batch.kinds[name].removeprefix(ENCODED)
             values, keys = batch[name], batch.get(f"{name}_key", batch["key"])
+            if kind not in _OPTIONAL_KINDS and None in values:
+                raise ShardfeedError(
+                    f"Sample {keys[values.index(None)]} has no {name!r}. Leave that field out of Decode(fields=...), "
+                    f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
+                )
+            if kind == "image":
+                batch[name] = DeferredImages(name, values, keys)
+                continue
             for sample, data in enumerate(values):
-                if data is not None:
-                    try:
-                        values[sample] = decode_member(kind, data)
-                    except DataError as error:
-                        reasons[sample] = f"The {name!r} of sample {keys[sample]} cannot be decoded: {error}."
-                elif kind not in _OPTIONAL_KINDS:
-                    raise ShardfeedError(
-                        f"Sample {keys[sample]} has no {name!r}. Leave that field out of Decode(fields=...), or such "
-                        f'samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
-                    )
-        if reasons:
-            raise UnreadableError(reasons)
+                try:
+                    values[sample] = None if data is None else decode_member(kind, data)
+                except DataError as error:
+                    raise undecodable(name, keys, sample, error) from None
         return batch

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import cv2
 
 from ...shards.errors import check_number
-from ..batch import Batch, Fields
+from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
 
@@ -19,4 +19,8 @@ class RandomFlip:
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         where = random.chance(self.p)
-        return batch.update_images(lambda image, _: cv2.flip(image, 1).reshape(image.shape), self.fields, where)
+        return batch.update_images(lambda image, _: _mirrored(image), self.fields, where)
+
+
+def _mirrored(image: Image) -> Image:
+    return cv2.flip(image, 1).reshape(image.shape)

@@ -10,6 +10,11 @@ from ...shards.errors import ShardfeedError
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
+try:
+    from .._streaming import scale_and_shift
+except ImportError:  # installed without a compiler, or on another CPU; the results are the same
+    scale_and_shift = None  # type: ignore[assignment]
+
 
 @dataclass(frozen=True)
 class Normalize:
@@ -25,7 +30,8 @@ class Normalize:
 
     def __post_init__(self) -> None:
         try:
-            sound = self.constants.ndim == 2 and np.isfinite(self.constants).all() and (self.constants[1] > 0).all()
+            with np.errstate(all="ignore"):
+                sound = self._for_bytes.ndim == 2 and np.isfinite(self._for_bytes).all() and np.min(self.std) > 0
         except (TypeError, ValueError):
             sound = False
         if not sound:
@@ -36,29 +42,37 @@ class Normalize:
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, np.float32)), self.fields)
 
-    @cached_property
-    def constants(self) -> NDArray[np.float32]:
-        """The means over the deviations: one column, or one a channel."""
-        both = np.array(np.broadcast_arrays(np.atleast_1d(self.mean), np.atleast_1d(self.std)), np.float32)
-        return both[:, :1] if (both == both[:, :1]).all() else both
-
-    def check(self, channels: int) -> None:
-        if self.constants.shape[1] not in (1, channels):
+    def constants(self, channels: int, from_bytes: bool) -> NDArray[np.float32]:
+        """A row to multiply by, and a row to add then. Every path does just that in float32, so they agree exactly."""
+        constants = self._for_bytes if from_bytes else self._for_range(1)
+        if constants.shape[1] not in (1, channels):
             raise ShardfeedError(
-                f"Normalize has {self.constants.shape[1]} means, but the images have {channels} channel(s). "
+                f"Normalize has {constants.shape[1]} means, but the images have {channels} channel(s). "
                 "Give one number, or one a channel."
             )
+        return constants
 
     def write(self, image: Image, out: Image) -> Image:
-        self.check(image.shape[-1])
-        if image.dtype == np.uint8:
-            cv2.LUT(image, self._table, out)
+        from_bytes = image.dtype.char == "B"
+        constants = self.constants(image.shape[-1], from_bytes)
+        if not from_bytes:
+            np.add(image.astype(np.float32) * constants[0], constants[1], out=out)
+        elif scale_and_shift is not None and constants.shape[1] <= 4:
+            scale_and_shift(np.ascontiguousarray(image), out, constants)
         else:
-            np.divide(image - self.constants[0], self.constants[1], out=out)
+            cv2.LUT(image, self._table, out)
         return out
+
+    def _for_range(self, white: int) -> NDArray[np.float32]:
+        mean, std = np.broadcast_arrays(np.atleast_1d(self.mean), np.atleast_1d(self.std))
+        both = np.array([1 / (white * std), -mean / std], np.float32)
+        return both[:, :1].copy() if (both == both[:, :1]).all() else both
+
+    @cached_property
+    def _for_bytes(self) -> NDArray[np.float32]:
+        return self._for_range(255)
 
     @cached_property
     def _table(self) -> Image:
-        levels = np.arange(256, dtype=np.float32).reshape(1, 256, 1) / np.float32(255)
-        table: Image = (levels - self.constants[0]) / self.constants[1]
+        table: Image = np.arange(256, dtype=np.float32).reshape(1, 256, 1) * self._for_bytes[0] + self._for_bytes[1]
         return table

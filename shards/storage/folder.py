@@ -79,7 +79,7 @@ class FolderStore(Store):
         path = self.root / UNFINISHED / f"{uuid.uuid4().hex}.tmp"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with open(path, "x+b", buffering=_PIECE) as file:
+            with open(path, "x+b") as file:
                 yield file
         except OSError as error:
             raise self._unwritable(error) from None

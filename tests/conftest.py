@@ -1,0 +1,66 @@
+import os
+import tempfile
+
+import numpy as np
+import pytest
+import skimage
+import torch
+from hypothesis import HealthCheck, settings
+
+import shardfeed as sf
+from tests.making import face_set
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and there is none"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Index copies go to a folder of this run, and nothing of the user's ranks or cloud accounts is seen."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = str(tmp_path_factory.mktemp("t"))
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        for name in list(os.environ):
+            if name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE") or name.startswith(("AWS_", "GOOGLE_", "AZURE_")):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def photo():
+    return np.ascontiguousarray(skimage.data.astronaut()[20:200, 130:350])
+
+
+@pytest.fixture(scope="session")
+def faces_source(tmp_path_factory):
+    """24 identities of 1 to 14 samples, 48×48."""
+    return face_set(tmp_path_factory.mktemp("faces-source"), [1 + (5 * n) % 14 for n in range(24)])
+
+
+@pytest.fixture(scope="session")
+def faces_path(faces_source, tmp_path_factory):
+    out = tmp_path_factory.mktemp("faces")
+    sf.convert(faces_source, out, shard_size="200kB", block_size="30kB", run_length=8, workers=1)
+    return out
+
+
+@pytest.fixture(scope="session")
+def faces(faces_path):
+    return sf.Dataset(faces_path)
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    folder, sizes = tmp_path_factory.mktemp("pairs"), [1, 2, 3, 4, 5, 8, 9, 12]
+    sources = {"lr": face_set(folder / "lr", sizes, side=16), "hr": face_set(folder / "hr", sizes, side=64)}
+    sf.convert(sources, folder / "release")
+    return sf.Dataset(folder / "release")

@@ -1,0 +1,90 @@
+"""Writing sources for the tests, with none of shardfeed's code."""
+
+import functools
+import io
+import struct
+
+import numpy as np
+import skimage
+from PIL import Image
+
+MAGIC = struct.pack("<I", 0xCED7230A)
+
+
+def encoded(pixels, format="JPEG", mode=None, **options):
+    image = Image.fromarray(pixels) if isinstance(pixels, np.ndarray) else pixels
+    file = io.BytesIO()
+    (image.convert(mode) if mode else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def pillow_pixels(data):
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+@functools.cache
+def _coffee():
+    return Image.fromarray(skimage.data.coffee())
+
+
+def picture(number, width=48, height=None):
+    """Another crop of a photograph for each number; the same crop at every size."""
+    left, top = number * 37 % 470, number * 53 % 270
+    return np.array(_coffee().resize((width, height or width), box=(left, top, left + 128, top + 128)))
+
+
+def jpeg(number, width=48, height=None):
+    return encoded(picture(number, width, height), quality=90)
+
+
+def record(key, label, payload=b""):
+    """A record's data. `label` is a number or a list."""
+    if isinstance(label, list | tuple):
+        return struct.pack(f"<IfQQ{len(label)}f", len(label), 0, key, 0, *label) + payload
+    return struct.pack("<IfQQ", 0, label, key, 0) + payload
+
+
+def framed(data):
+    """As dmlc's writer frames a record: cut wherever the magic sits at a multiple of four."""
+    cuts = [at for at in range(0, len(data) - 3, 4) if data[at : at + 4] == MAGIC]
+    parts = [data[start + 4 : end] for start, end in zip([-4, *cuts], [*cuts, len(data)], strict=True)]
+    flags = [1, *[2] * (len(parts) - 2), 3] if cuts else [0]
+    return b"".join(
+        MAGIC + struct.pack("<I", flag << 29 | len(part)) + part + bytes(-len(part) % 4)
+        for flag, part in zip(flags, parts, strict=True)
+    )
+
+
+def write_recordio(folder, records, index=True):
+    """`records` are (key, data), in the order to write them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = []
+    with open(folder / "train.rec", "wb") as rec:
+        for key, data in records:
+            lines.append(f"{key}\t{rec.tell()}\n")
+            rec.write(framed(data))
+    if index:
+        (folder / "train.idx").write_text("".join(lines))
+    return folder
+
+
+def plain_records(count, identities=3):
+    return [(key, record(key, key % identities, jpeg(key))) for key in range(count)]
+
+
+def insightface_records(sizes, side=48):
+    """Record 0, the images, the identity ranges. Identity n has the number 10 n + 3, and image `key` is `jpeg(key)`."""
+    identities = np.repeat(np.arange(len(sizes)) * 10 + 3, sizes)
+    count, starts = len(identities), 1 + np.cumsum([0, *sizes])
+    records = [(0, record(0, [count + 1, count + 1 + len(sizes)]))]
+    records += [(key, record(key, identities[key - 1], jpeg(key, side))) for key in range(1, count + 1)]
+    return records + [(count + 1 + n, record(count + 1 + n, list(starts[n : n + 2]))) for n in range(len(sizes))]
+
+
+def face_set(folder, sizes, side=48):
+    return write_recordio(folder, insightface_records(sizes, side))
+
+
+def image_set(folder, images):
+    """Encoded images as a RecordIO set, of one identity."""
+    return write_recordio(folder, [(key, record(key, 0, image)) for key, image in enumerate(images)])

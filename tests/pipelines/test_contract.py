@@ -1,0 +1,75 @@
+"""What every sampler promises, checked on delivered batches, pixels included."""
+
+import json
+from itertools import islice
+
+import pytest
+
+import shardfeed as sf
+from tests.looking import assert_same_batches, joined
+
+FACES = sf.face_recipe(augment=True, size=24)
+
+# The fixture with the data, the sampler for a number of ranks, and the stages.
+CASES = {
+    "pk": ("faces", lambda ranks: sf.PKSampler(4 // ranks, 3), FACES),
+    "pk samples": ("faces", lambda ranks: sf.PKSampler(8 // ranks, 4, "samples"), FACES),
+    "pk others": ("pairs", lambda ranks: sf.PKSampler(4 // ranks, 2, "samples", other_sample_for="hr"), FACES),
+    "shuffle": ("faces", lambda ranks: sf.ShuffleSampler(32 // ranks), FACES),
+    "shuffle padded": ("faces", lambda ranks: sf.ShuffleSampler(32 // ranks, drop_last=False), FACES),
+    "shuffle weighted": (
+        "faces",
+        lambda ranks: sf.ShuffleSampler(8 // ranks, batches=4, replacement=True, weights="balanced"),
+        FACES,
+    ),
+    "sequential": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks), FACES),
+}
+
+
+@pytest.fixture(params=CASES)
+def make(request):
+    fixture, sampler, stages = CASES[request.param]
+    data = request.getfixturevalue(fixture)
+
+    def loader(rank=0, ranks=1, workers=0):
+        return sf.Loader(data, sampler(ranks), stages, seed=5, workers=workers, rank=rank, world_size=ranks)
+
+    return loader
+
+
+def test_len_is_true_and_constant_and_epochs_differ(make):
+    loader = make()
+    length, epochs = len(loader), [list(loader) for _ in range(3)]
+    assert [len(epoch) for epoch in epochs] == [length] * 3 and len(loader) == length and loader.epoch == 3
+    with pytest.raises(AssertionError):
+        assert_same_batches(epochs[0], epochs[1])
+    loader.set_epoch(1)
+    assert_same_batches(list(loader), epochs[1])
+
+
+def test_any_worker_count_gives_the_same_batches(make):
+    alone, with_workers = make(), make(workers=2)
+    assert_same_batches([*with_workers, *with_workers], [*alone, *alone])
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_any_split_over_ranks_gives_the_same_global_batches(make, ranks):
+    assert_same_batches(joined([list(make(rank, ranks)) for rank in range(ranks)]), list(make()))
+
+
+def test_resume_at_every_step_and_on_other_ranks(make):
+    original = make()
+    original.set_epoch(2)
+    states, batches = [original.state_dict()], []
+    for batch in original:
+        batches.append(batch)
+        states.append(json.loads(json.dumps(original.state_dict())))
+    following = list(islice(original, 2))
+
+    for step, state in enumerate(states):
+        resumed = [make(rank, 2) for rank in range(2)]
+        for loader in resumed:
+            loader.load_state_dict(state)
+            assert loader.state_dict() == state
+        assert_same_batches(joined([list(loader) for loader in resumed]), batches[step:])
+        assert_same_batches(joined([list(islice(loader, 2)) for loader in resumed]), following)
