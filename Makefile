@@ -6,12 +6,12 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/*.c | cksum)
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install s3-server
 
 demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
 
-test: lint
+test: lint s3-server
 	$(BIN)/pytest
 
 lint: install
@@ -20,8 +20,20 @@ lint: install
 	$(BIN)/mypy -p shardfeed
 	$(BIN)/mypy benchmarks examples
 
-bench: install
+bench: install s3-server
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# The tests and benchmarks start a real S3 server on loopback.
+s3-server: install
+	@test -x .tools/bin/minio || command -v minio > /dev/null || \
+	if conda=$$(command -v micromamba || command -v mamba || command -v conda); then \
+		rm -rf .tools && "$$conda" create -q -y -p $(abspath .tools) --override-channels -c conda-forge minio-server; \
+	elif test -n "$$SHARDFEED_REQUIRE_MINIO"; then \
+		echo "MinIO is required, and there is no micromamba or conda to install it with."; exit 1; \
+	else \
+		echo "There is no micromamba or conda to install MinIO with, so moto's S3 server stands in for it."; \
+		$(BIN)/pip install -q 'moto[server]'; \
+	fi
 
 # mypy finds the package only in a strict editable install. That is a tree of links, to be renewed when files come or go.
 install: $(VENV)/dependencies

@@ -15,7 +15,11 @@ from .shards.sizes import format_size
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-ReleaseArgument = Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder.")]
+ReleaseArgument = Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or URL.")]
+StorageOption = Annotated[
+    list[str] | None,
+    typer.Option("--storage-option", metavar="NAME=VALUE", help="Such as endpoint=URL or anon=true. May be repeated."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
 
@@ -37,7 +41,7 @@ def shardfeed(
 @app.command()
 def convert(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="One source, or several as FIELD=SOURCE.")],
-    out: Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder for the release.")],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL in a bucket.")],
     on_error: Annotated[Literal["fail", "skip"], typer.Option(help="What bad records lead to.")] = "fail",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a release that is at OUT.")] = False,
     workers: Annotated[int | None, typer.Option(min=0, help="Processes.  [default: one a core]")] = None,
@@ -49,13 +53,15 @@ def convert(
     encode: Annotated[Literal["jpg", "png", "webp"] | None, typer.Option(help="Re-encode every image.")] = None,
     quality: Annotated[int, typer.Option(min=1, max=100, help="Of re-encoded JPEG and WebP.")] = 95,
     max_pixels: Annotated[int, typer.Option(min=1, help="A larger image is a bad record.")] = 250_000_000,
+    attempts: Annotated[int, typer.Option(min=1, help="For each read and write that meets a fault.")] = 8,
+    storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Convert a data set into a release, or finish a conversion that was begun.
 
     \b
     Examples:
-      shardfeed convert faces_emore/ faces/
+      shardfeed convert faces_emore/ s3://bucket/faces
       shardfeed convert lr=low/train.rec hr=high/train.rec pairs/
       shardfeed convert damaged/train.rec faces/ --on-error skip
     """
@@ -75,6 +81,8 @@ def convert(
         encode=encode,
         quality=quality,
         max_pixels=max_pixels,
+        storage_options=_storage_options(storage),
+        attempts=attempts,
         progress=True,
     )
     lines = [
@@ -87,7 +95,7 @@ def convert(
 
 
 @app.command()
-def info(release: ReleaseArgument, as_json: JsonOption = False) -> None:
+def info(release: ReleaseArgument, storage: StorageOption = None, as_json: JsonOption = False) -> None:
     """Show a release's counts, identity sizes and resolutions.
 
     \b
@@ -98,8 +106,49 @@ def info(release: ReleaseArgument, as_json: JsonOption = False) -> None:
     from .shards.storage.locations import open_store
     from .summary import as_lines, summarise
 
-    summary = summarise(Release(open_store(release)))
+    summary = summarise(Release(open_store(release, _storage_options(storage))))
     _show(summary if as_json else None, as_lines(summary))
+
+
+@app.command()
+def bench(
+    release: ReleaseArgument,
+    seconds: Annotated[float, typer.Option(min=0.1, help="How long to measure.")] = 10,
+    batch_size: Annotated[int, typer.Option(min=1, help="Samples a step.")] = 128,
+    k: Annotated[
+        int | None, typer.Option("--k", min=1, help="Make PK batches, with so many samples an identity.")
+    ] = None,
+    field: Annotated[list[str] | None, typer.Option(help="Read only this field. May be repeated.")] = None,
+    size: Annotated[int | None, typer.Option(min=1, help="Resize to a square.  [default: 224 if sizes differ]")] = None,
+    augment: Annotated[bool, typer.Option("--augment", help="Add the face recipe's augmentation.")] = False,
+    workers: Annotated[int | None, typer.Option(min=0, help="Processes.  [default: one a core]")] = None,
+    device: Annotated[str, typer.Option(help="Where the batches go.")] = "cpu",
+    cache: Annotated[str | None, typer.Option(metavar="FOLDER", help="Keep blocks here.")] = None,
+    cache_size: Annotated[str | None, typer.Option(metavar="SIZE", help="The cache's bound.")] = None,
+    window: Annotated[str | None, typer.Option(metavar="SIZE", help="Draw from a sliding set of blocks.")] = None,
+    storage: StorageOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Stream batches as fast as they come, and say where the bottleneck is.
+
+    \b
+    Examples:
+      shardfeed bench faces/ --k 4 --augment
+      shardfeed bench s3://bucket/faces --k 4 --window 2GB
+    """
+    from . import Dataset, Loader, PKSampler, ShuffleSampler
+    from .bench import as_lines, measure, usual_stages
+
+    data = Dataset(release, cache=cache, cache_size=cache_size, storage_options=_storage_options(storage))
+    batch_size = min(batch_size, len(data))
+    sampler = (
+        PKSampler(max(batch_size // k, 1), k, "samples", window=window)
+        if k
+        else ShuffleSampler(batch_size, window=window)
+    )
+    loader = Loader(data, sampler, usual_stages(data, field or None, size, augment), workers=workers, device=device)
+    figures = measure(loader, seconds)
+    _show(figures if as_json else None, as_lines(figures))
 
 
 def main() -> None:
@@ -122,6 +171,13 @@ def _named_sources(arguments: list[str]) -> str | dict[str, str]:
     if len(named) < len(arguments):
         raise typer.BadParameter("several sources need a different field name each, as in lr=low.rec hr=high.rec")
     return named
+
+
+def _storage_options(given: list[str] | None) -> dict[str, str | bool]:
+    pairs = [text.partition("=") for text in given or []]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise typer.BadParameter("--storage-option takes NAME=VALUE")
+    return {name: {"true": True, "false": False}.get(value.lower(), value) for name, _, value in pairs}
 
 
 def _show(figures: object | None, lines: Iterable[str]) -> None:

@@ -10,7 +10,8 @@ from typing import Literal
 from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_choice, check_integer
 from ..shards.sizes import parse_size
-from ..shards.storage.locations import Location, open_store
+from ..shards.storage.locations import Location, StorageOptions, open_store
+from ..shards.storage.retry import Retry
 from ..shards.storage.store import Store
 from .conversion import Conversion
 from .executors import run_locally
@@ -47,6 +48,8 @@ def convert(
     encode: Literal["jpg", "png", "webp"] | None = None,
     quality: int = 95,
     max_pixels: int = 250_000_000,
+    storage_options: StorageOptions = None,
+    attempts: int = 8,
     progress: bool | None = None,
 ) -> Converted:
     """Convert `source` into a release at `out`, or finish a conversion that was begun there.
@@ -66,7 +69,7 @@ def convert(
         quality=quality,
         max_pixels=max_pixels,
     )
-    store = open_store(out)
+    store = open_store(out, storage_options, Retry(attempts))
 
     def opened(given: Location | Source) -> Source:
         if isinstance(given, Source):

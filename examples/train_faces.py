@@ -58,6 +58,7 @@ def main() -> None:
     parser.add_argument("release")
     parser.add_argument("--epochs", type=int, default=60)
     parser.add_argument("--identities", type=int, default=16, help="in a step, over all ranks")
+    parser.add_argument("--window", help="such as 2GB, for a release in a bucket that no local disk holds")
     parser.add_argument("--checkpoint", type=Path, help="saved after every step, and resumed from if it exists")
     options = parser.parse_args()
 
@@ -67,7 +68,7 @@ def main() -> None:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
     train, held = hold_out(sf.Dataset(options.release))
-    sampler = sf.PKSampler(p=options.identities // world_size, k=4, cover="samples")
+    sampler = sf.PKSampler(p=options.identities // world_size, k=4, cover="samples", window=options.window)
     loader = sf.Loader(train, sampler, sf.face_recipe(augment=True, size=SIZE), device=device)
     stages = sf.face_recipe(train=False, size=SIZE)
     held_out = sf.Loader(held, sf.SequentialSampler(64), stages, device=device, workers=0, world_size=1)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..shards.errors import ShardfeedError, listed
+from .costs import Costs
 from .deferred import Change, DeferredImages
 from .deferred import Image as Image
 
@@ -23,6 +24,7 @@ class Batch(dict[str, Any]):
         super().__init__(*args, **entries)
         self.kinds: dict[str, str] = {}  # of the fields that have been decoded
         self.epoch = self.step = 0
+        self.costs = Costs()
         # What is being worked on, so that an error can name it.
         self.stage = ""
         self.current: int | None = None
@@ -80,7 +82,7 @@ class Batch(dict[str, Any]):
     def with_entries(self, entries: dict[str, Any]) -> "Batch":
         """A batch of the same step with other entries."""
         batch = Batch(entries)
-        batch.kinds, batch.epoch, batch.step = dict(self.kinds), self.epoch, self.step
+        batch.kinds, batch.epoch, batch.step, batch.costs = dict(self.kinds), self.epoch, self.step, self.costs
         return batch
 
     def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:

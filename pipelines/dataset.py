@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from ..samplers.randomness import Integers
+from ..shards.cache.settings import CacheSettings
 from ..shards.errors import ShardfeedError, listed
 from ..shards.fields import METADATA
 from ..shards.index import as_numpy
 from ..shards.members import decode_member
 from ..shards.release import Release
-from ..shards.storage.locations import Location, open_store
+from ..shards.storage.locations import Location, StorageOptions, open_store
+from ..shards.storage.retry import Retry
 
 
 class RowError(ShardfeedError, IndexError):
@@ -25,10 +27,26 @@ class RowError(ShardfeedError, IndexError):
 
 
 class Dataset:
-    """The release at `url`. Opening it reads the manifest and the index, and no shard."""
+    """The release in a folder, in a bucket or on a web server. Opening it reads the manifest and the index, no shard.
 
-    def __init__(self, url: Location) -> None:
-        self._view = View(Release(open_store(url)))
+    With `cache`, loaders keep blocks in that folder, up to `cache_size` (by default half of the disk's free space).
+    A read is tried `attempts` times, with a wait that starts at `retry_delay` seconds and doubles. A server that is
+    silent for `timeout` seconds has failed an attempt. docs/object-storage.md lists the `storage_options`.
+    """
+
+    def __init__(
+        self,
+        url: Location,
+        *,
+        cache: Location | None = None,
+        cache_size: int | str | None = None,
+        storage_options: StorageOptions = None,
+        attempts: int = 8,
+        retry_delay: float = 0.1,
+        timeout: float = 20.0,
+    ) -> None:
+        self._view = View(Release(open_store(url, storage_options, Retry(attempts, retry_delay, timeout))))
+        self._cache = CacheSettings.given(cache, cache_size)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -109,6 +127,14 @@ class View:
         floats = pa.types.is_floating(table[column].type)
         values = as_numpy(table[column], np.nan) if floats else self.release.index.array(column)
         return values if self._rows is None else values[self._rows]
+
+    @property
+    def run_length(self) -> int:
+        return self.release.manifest.layout["run_length"]
+
+    @property
+    def block_sizes(self) -> Integers:
+        return self.release.block_sizes
 
     def stored(self, rows: Integers) -> Integers:
         """The release's row numbers for these of ours."""

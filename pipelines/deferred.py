@@ -6,13 +6,14 @@ all the ready-made stages, and into its place in the batch, while it is still in
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from time import perf_counter
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..shards import images
 from ..shards.errors import DataError, ShardfeedError
-from ..shards.reader import UnreadableError
+from ..shards.reader import Unreadable, UnreadableError
 
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]
@@ -30,6 +31,8 @@ class DeferredImages:
     name: str
     encoded: list[bytes]
     keys: list[str]
+    stage: str  # the one that decodes
+    seconds: dict[str, float]  # where each stage's time is added up
     _changes: list[tuple[str, Change, list[bool]]] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -39,11 +42,14 @@ class DeferredImages:
         self._changes.append((stage, change, [True] * len(self) if where is None else where.tolist()))
 
     def __iter__(self) -> Iterator[Image]:
+        seconds = self.seconds
         for sample, data in enumerate(self.encoded):
+            began = perf_counter()
             try:
                 image = images.decode(data)
             except DataError as error:
                 raise undecodable(self.name, self.keys, sample, error) from None
+            seconds[self.stage] -= began - (began := perf_counter())
             for stage, change, where in self._changes:
                 if where[sample]:
                     try:
@@ -52,8 +58,10 @@ class DeferredImages:
                         raise
                     except Exception as error:
                         raise StageFailure(stage, sample) from error
+                    seconds[stage] -= began - (began := perf_counter())
             yield image
 
 
 def undecodable(name: str, keys: list[str], sample: int, error: DataError) -> UnreadableError:
-    return UnreadableError({sample: f"The {name!r} of sample {keys[sample]} cannot be decoded: {error}."})
+    reason = f"The {name!r} of sample {keys[sample]} cannot be decoded: {error}."
+    return UnreadableError([Unreadable(sample, keys[sample], reason)])

@@ -1,59 +1,106 @@
 """One rank's pass over a plan: steps become tasks, and tasks become batches, in order."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..samplers.plan import Plan
-from ..shards.errors import ShardfeedError, listed
+from ..samplers.plan import Plan, Step
+from ..samplers.randomness import Integers
+from ..shards.reader import Members, UnreadableError
 from .batch import Batch
+from .caching import Caching
+from .costs import Costs
 from .dataset import View
 from .pipeline import Task
 from .pools import Pool
+from .replacing import Replacer
 
 
-@dataclass(frozen=True)
-class Feed:
-    view: View
-    fields: list[str]
+class Share(NamedTuple):
+    """One rank's share of one epoch."""
+
     plan: Plan
     epoch: int
     rank: int
     world_size: int
 
-    def __post_init__(self) -> None:
-        if unknown := [name for name in self.plan.field_rows if name not in self.fields]:
-            raise ShardfeedError(
-                f"other_sample_for names the field {unknown[0]!r}, but the stages decode {listed(self.fields)}."
-            )
+    def step(self, number: int) -> Step:
+        return self.plan.step(number, self.rank, self.world_size)
 
-    def batches(self, pool: Pool, start: int) -> Iterator[Batch]:
-        submitted = start
 
-        def fill(taken: int) -> None:
-            nonlocal submitted
-            while submitted < min(taken + pool.capacity, len(self.plan)):
-                pool.submit(self._task(submitted))
-                submitted += 1
+@dataclass
+class Feed:
+    view: View
+    fields: list[str]
+    share: Share
+    pool: Pool
+    caching: Caching
+    replacer: Replacer | None
+    costs: Costs
 
-        fill(start)
-        for step in range(start, len(self.plan)):
-            batch = pool.take(step)
-            fill(step + 1)  # before the trainer leaves us for its own work
+    def batches(self, start: int) -> Iterator[Batch]:
+        plan, _, rank, world_size = self.share
+        self.caching.begin(plan, rank, world_size, self._rows_read, start, self.pool.capacity)
+        self._submitted: dict[int, tuple[Step, int]] = {}  # with how many of its samples are stand-ins
+        for number in range(start, len(plan)):
+            if number not in self._submitted:
+                began = time.perf_counter()
+                self.caching.ready(number, wait=True)
+                self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
+                self._fill(number)
+            batch = self._take(number)
+            self.caching.done(number + 1)
+            self._fill(number + 1)  # before the trainer leaves us for its own work
             yield batch
 
-    def _task(self, number: int) -> Task:
-        step, release = self.plan.step(number, self.rank, self.world_size), self.view.release
-        rows = self.view.stored(step.rows)
-        field_rows = {name: self.view.stored(other) for name, other in step.field_rows.items()}
-        keys = release.index.keys(rows)
-        members = {
-            name: release.locate(name, field_rows[name]) if name in field_rows else release.locate(name, rows, keys)
-            for name in self.fields
-        }
-        entries: dict[str, Any] = {"key": keys}
-        entries |= {f"{name}_key": list(members[name].keys) for name in field_rows}
-        entries |= {name: release.index.array(name)[rows].astype(np.int64) for name in ("identity", "label")}
-        return Task(self.epoch, number, step.places, step.groups, entries | step.extras, members)
+    def _fill(self, first: int) -> None:
+        for number in range(first + len(self._submitted), min(first + self.pool.capacity, len(self.share.plan))):
+            if not self.caching.ready(number, wait=False):
+                break
+            self._submit(number)
+
+    def _submit(self, number: int) -> None:
+        step, replaced = self.share.step(number), 0
+        if self.replacer:
+            step, replaced = self.replacer.mended(step, self.share.epoch, number)
+        self._submitted[number] = step, replaced
+        self.pool.submit(self._task(number, step))
+
+    def _take(self, number: int) -> Batch:
+        while True:
+            step, replaced = self._submitted.pop(number)
+            try:
+                batch = self.pool.take(number)
+            except UnreadableError as error:
+                if not self.replacer:
+                    error.add_note('To train on without such samples, pass on_error="replace" to the Loader.')
+                    raise
+                self.replacer.note(error, step)
+                self._submit(number)
+            else:
+                self.costs.add(batch.costs)
+                self.costs.counts.update(steps=1, samples=len(step.rows), replaced=replaced)
+                return batch
+
+    def _rows_read(self, number: int) -> Integers:
+        step = self.share.step(number)
+        return self.view.stored(np.concatenate([step.rows, *step.field_rows.values()]))
+
+    def _task(self, number: int, step: Step) -> Task:
+        index, rows = self.view.release.index, self.view.stored(step.rows)
+        entries: dict[str, Any] = {"key": index.keys(rows)}
+        members = {}
+        for name in self.fields:
+            if name in step.field_rows:
+                members[name] = self._locate(name, self.view.stored(step.field_rows[name]), None)
+                entries[f"{name}_key"] = list(members[name].keys)
+            else:
+                members[name] = self._locate(name, rows, entries["key"])
+        entries |= {name: index.array(name)[rows].astype(np.int64) for name in ("identity", "label")}
+        return Task(self.share.epoch, number, step.places, step.groups, entries | step.extras, members)
+
+    def _locate(self, field: str, rows: Integers, keys: list[str] | None) -> Members:
+        return self.caching.located(self.view.release.locate(field, rows, keys), field, rows)

@@ -1,21 +1,26 @@
 """The loader: which epoch and step come next, and the machinery that delivers them."""
 
+import dataclasses
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import torch
 
 from ..samplers.plan import Plan, Sampler
 from ..shards.cores import usable_cores
-from ..shards.errors import ShardfeedError, check_integer
+from ..shards.errors import ShardfeedError, check_choice, check_integer, listed
 from .batch import Batch
+from .caching import Caching
+from .costs import Costs
 from .dataset import Dataset
 from .devices import Delivery, checked_device
-from .feed import Feed
+from .feed import Feed, Share
 from .pipeline import Pipeline, Stage
 from .pools import InlinePool, Pool, ProcessPool
 from .ranks import find_ranks, local_ranks
+from .replacing import Replacer
 from .stages.decode import Decode
 from .state import check_fingerprint, make_state, read_state
 
@@ -30,7 +35,14 @@ class Loader:
 
     `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead. By default the node's
     cores are shared among its ranks. `rank` and `world_size` default to torch.distributed's, then the environment's.
+
+    A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
+    to `max_replaced` different samples.
     """
+
+    _planned: Share | None
+    _pool: Pool | None
+    _pass: object | None  # stands for the pass that is under way
 
     def __init__(
         self,
@@ -44,56 +56,63 @@ class Loader:
         device: str | int | torch.device = "cpu",
         rank: int | None = None,
         world_size: int | None = None,
+        on_error: Literal["raise", "replace"] = "raise",
+        max_replaced: int = 100,
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardfeedError(f"data must be a Dataset, such as sf.Dataset(path), not {type(data).__name__}.")
         if isinstance(sampler, type) or not isinstance(sampler, Sampler):
             raise ShardfeedError(f"sampler must be one such as sf.ShuffleSampler(batch_size=64), not {sampler!r}.")
-        self._view, self._sampler = data._view, sampler
+        check_choice("on_error", on_error, ("raise", "replace"))
+        self._view, self._cache, self._sampler = data._view, data._cache, sampler
         self._seed = check_integer("seed", seed, minimum=0)
         self._workers = None if workers is None else check_integer("workers", workers, minimum=0)
         self._prefetch = check_integer("prefetch", prefetch)
         self._given_ranks = rank, world_size
-        device = checked_device(device)
+        limit = check_integer("max_replaced", max_replaced, minimum=0)
+        self._replacer = Replacer(self._view, self._seed, limit) if on_error == "replace" else None
+        self._device = checked_device(device)
         self._pipeline = Pipeline(
             [Decode()] if stages is None else stages,
             data.fields,
             self._view.release.reader(),
             self._seed,
-            normalize_later=device.type == "cuda",
+            normalize_later=self._device.type == "cuda",
         )
-        self._delivery = Delivery(device, self._pipeline.final_normalize)
-
+        self._fields = list(self._pipeline.kinds)
         self._epoch = self._step = 0
         self._restored = False  # whether the next pass starts at `_step`
-        self._planned: Feed | None = None
-        self._pool: Pool | None = None
-        self._pool_owner = os.getpid()
-        self._pass: object | None = None  # stands for the pass that is under way
-        self._feed()  # so that a sampler that does not fit the data fails here
+        self._set_up()
+        self._share()  # so that a sampler that does not fit the data fails here
 
     def __len__(self) -> int:
         """The steps of an epoch: the same in every epoch and on every rank."""
-        return len((self._planned if self._plans_for_these_ranks() and self._planned else self._feed()).plan)
+        return len((self._planned_for_these_ranks() or self._share()).plan)
 
     def __iter__(self) -> Iterator[Batch]:
+        began = time.perf_counter()
         self._abandon_pass()
         if not self._restored:
             # The last pass may have delivered everything without being asked for more, as under `zip`.
             self._epoch, self._step = self._epoch + (self._step == len(self)), 0
-        self._restored = False
-        feed = self._feed()
+        self._restored, start = False, self._step
         self._pass = this_pass = object()
         try:
-            if self._step < len(feed.plan):
-                for batch in self._delivery(feed.batches(self._running_pool(), self._step)):
-                    self._step += 1
-                    yield batch
-                    if self._pass is not this_pass:
-                        raise ShardfeedError(
-                            "This pass was ended by a newer one, or by set_epoch, load_state_dict or close. "
-                            "A loader serves one pass at a time: make a second Loader for another."
-                        )
+            for batch in self._batches():
+                waited, began = time.perf_counter() - began, time.perf_counter()
+                if self._step == start:
+                    self._costs.start_up += waited
+                else:
+                    self._costs.waited += waited
+                self._step += 1
+                yield batch
+                if self._pass is not this_pass:
+                    raise ShardfeedError(
+                        "This pass was ended by a newer one, or by set_epoch, load_state_dict or close. "
+                        "A loader serves one pass at a time: make a second Loader for another."
+                    )
+                self._costs.elsewhere += time.perf_counter() - began
+                began = time.perf_counter()
             self._epoch, self._step, self._pass = self._epoch + 1, 0, None
         finally:
             if self._pass is this_pass:
@@ -106,31 +125,43 @@ class Loader:
     @property
     def plan(self) -> Plan:
         """The current epoch's plan. Its `coverage` says how much of the data the epoch shows."""
-        return self._feed().plan
+        return self._share().plan
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch's. Naming the current epoch keeps a restored position."""
-        if check_integer("epoch", epoch, minimum=0) != self._epoch:
-            self._move(int(epoch), 0, restored=False)
-        elif self._step == len(self) and not self._restored:
-            self._move(self._epoch, 0, restored=False)
+        epoch = check_integer("epoch", epoch, minimum=0)
+        if epoch != self._epoch or (self._step == len(self) and not self._restored):
+            self._move(epoch, 0, restored=False)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is small, JSON-able, and the same on all ranks."""
-        return make_state(self._epoch, self._step, self._fingerprint())
+        return self._state(self._sampler)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass deliver what was left of the saved one, without reading the rest."""
         epoch, step, saved = read_state(state)
-        check_fingerprint(saved, read_state(self.state_dict())[2])
+        sampler: Any = self._sampler
+        if "streams" in saved and "streams" in sampler.settings(1) and sampler.streams is None:
+            sampler = dataclasses.replace(sampler, streams=saved["streams"])
+        check_fingerprint(saved, read_state(self._state(sampler))[2])
+        if sampler is not self._sampler:
+            self._abandon_pass()
+            self._sampler, self._planned = sampler, None
+        self._move(epoch, 0, restored=False)
         if step > len(self):
             raise ShardfeedError(f"The state is at step {step}, but an epoch has only {len(self)}. It is damaged.")
         self._move(epoch, step, restored=True)
+
+    def stats(self) -> dict[str, Any]:
+        """What this rank's loading has cost so far. The entry "bottleneck" says in a sentence what limits it."""
+        self._caching.ready(0, wait=False)  # takes in the latest counts of the process that fills the cache
+        return self._costs.summary(self._view.release.store.remote)
 
     def close(self) -> None:
         """End the worker processes now, and not when the loader is dropped. A new pass starts new ones."""
         if self._pool:
             self._pool.close()
+        self._caching.close()
         self._pool = self._pass = None
 
     def __enter__(self) -> Self:
@@ -140,7 +171,19 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_pool": None, "_pass": None, "_planned": None}
+        return self.__dict__ | dict.fromkeys(["_pool", "_pass", "_planned", "_caching", "_delivery"])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._set_up()
+
+    def _set_up(self) -> None:
+        """All that belongs to this process, and that a copy or a fork must make anew."""
+        self._process = os.getpid()
+        self._costs = Costs()
+        self._caching = Caching(self._view.release, self._fields, self._cache, self._costs)
+        self._delivery = Delivery(self._device, self._pipeline.final_normalize)
+        self._planned = self._pool = self._pass = None
 
     def _move(self, epoch: int, step: int, restored: bool) -> None:
         self._abandon_pass()
@@ -148,37 +191,51 @@ class Loader:
 
     def _abandon_pass(self) -> None:
         """Workers outlive a pass only if they have nothing left to do."""
-        if self._pass is not None and self._planned and self._step < len(self._planned.plan):
+        if self._process != os.getpid():
+            self._set_up()
+        if self._pass is not None and not (self._planned and self._step == len(self._planned.plan)):
             self.close()
         self._pass = None
 
-    def _plans_for_these_ranks(self) -> bool:
+    def _planned_for_these_ranks(self) -> Share | None:
         # Asked anew each time, because frameworks start torch.distributed after the user has made the loader.
         planned = self._planned
-        return planned is not None and (planned.rank, planned.world_size) == find_ranks(*self._given_ranks)
+        return planned if planned and (planned.rank, planned.world_size) == find_ranks(*self._given_ranks) else None
 
-    def _feed(self) -> Feed:
-        if not (self._planned and self._planned.epoch == self._epoch and self._plans_for_these_ranks()):
-            self._planned = None  # frees the old plan before the new one is made
-            rank, world_size = find_ranks(*self._given_ranks)
-            plan = self._sampler.plan(self._view, self._seed, self._epoch, world_size)
-            self._planned = Feed(self._view, list(self._pipeline.kinds), plan, self._epoch, rank, world_size)
+    def _share(self) -> Share:
+        if (planned := self._planned_for_these_ranks()) and planned.epoch == self._epoch:
+            return planned
+        planned = self._planned = None  # frees the old plan before the new one is made
+        rank, world_size = find_ranks(*self._given_ranks)
+        plan = self._sampler.plan(self._view, self._seed, self._epoch, world_size)
+        if unknown := [name for name in plan.field_rows if name not in self._fields]:
+            raise ShardfeedError(
+                f"other_sample_for names the field {unknown[0]!r}, but the stages decode {listed(self._fields)}."
+            )
+        self._caching.check(plan, rank, world_size)
+        self._planned = Share(plan, self._epoch, rank, world_size)
         return self._planned
 
-    def _running_pool(self) -> Pool:
-        if self._pool is None or self._pool_owner != os.getpid():
+    def _batches(self) -> Iterator[Batch]:
+        if self._step == len(self):
+            return iter(())
+        if self._pool is None:
             workers = self._workers
             if workers is None:
                 workers = min(max(usable_cores() // local_ranks(), 1), _MOST_DEFAULT_WORKERS)
-            self._pool = ProcessPool(self._pipeline, workers, self._prefetch) if workers else InlinePool(self._pipeline)
-            self._pool_owner = os.getpid()
-        return self._pool
+            pipeline = self._pipeline
+            self._pool = (
+                ProcessPool(pipeline, workers, self._prefetch, self._costs) if workers else InlinePool(pipeline)
+            )
+        feed = Feed(self._view, self._fields, self._share(), self._pool, self._caching, self._replacer, self._costs)
+        return self._delivery(feed.batches(self._step))
 
-    def _fingerprint(self) -> dict[str, Any]:
-        return {
+    def _state(self, sampler: Sampler) -> dict[str, Any]:
+        fingerprint = {
             "release": self._view.release.manifest.release_id,
             "view": self._view.fingerprint,
             "seed": self._seed,
-            "sampler": type(self._sampler).__name__,
-            **self._sampler.settings(find_ranks(*self._given_ranks)[1]),
+            "sampler": type(sampler).__name__,
+            **sampler.settings(find_ranks(*self._given_ranks)[1]),
         }
+        return make_state(self._epoch, self._step, fingerprint)

@@ -1,8 +1,10 @@
 """From a task to a batch: read the members, run the stages, collate. This is all that a worker does."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
 from typing import Any
 
 from ..samplers.randomness import Integers, derive
@@ -10,6 +12,7 @@ from ..shards.errors import ShardfeedError
 from ..shards.reader import MemberReader, Members
 from .batch import Batch
 from .collation import Allocate, Write, collate
+from .costs import READING, STACKING, Costs
 from .deferred import DeferredImages, StageFailure
 from .draws import Draws
 from .stages.decode import ENCODED, Decode
@@ -63,15 +66,20 @@ class Pipeline:
 
     def run(self, task: Task, allocate: Allocate) -> Batch:
         """The step's batch, with its arrays in memory from `allocate`."""
-        keys = list(task.entries["key"])
-        batch = Batch(self._reader.read(task.members) | task.entries)
+        keys, batch = list(task.entries["key"]), Batch()
+        costs = batch.costs
+        with _timed(READING, costs):
+            batch.update(self._read(task, costs) | task.entries)
         batch.kinds = {name: ENCODED + kind for name, kind in self.kinds.items()}
         batch.epoch, batch.step = task.epoch, task.step
         try:
             for name, stage in zip(self._names, self._stages, strict=True):
                 random = Draws(derive(self._seed, task.epoch, task.step, name), task.places, task.groups)
-                batch = _apply(name, stage, batch, random)
-            return collate(batch, self._float_writers(batch), allocate)
+                with _timed(name, costs):
+                    batch = _apply(name, stage, batch, random)
+            with _timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING, costs):
+                batch.costs = costs
+                return collate(batch, self._float_writers(batch), allocate)
         except StageFailure as failure:
             error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
             where = f"sample {keys[failure.sample or 0]}" if known else f"one of the samples {', '.join(keys)}"
@@ -80,11 +88,28 @@ class Pipeline:
                 f"It was at {where} (epoch {task.epoch}, step {task.step}). Pass workers=0 to debug it."
             ) from error
 
+    def _read(self, task: Task, costs: Costs) -> dict[str, Any]:
+        reader = self._reader
+        traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
+        members = reader.read(task.members)
+        costs.add_traffic(reader.store.traffic.since(traffic))
+        costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
+        return members
+
     def _float_writers(self, batch: Batch) -> dict[str, Write]:
         if self.final_normalize is None:
             return {}
         fields = batch.image_fields(self.final_normalize.fields)
         return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize.write)
+
+
+@contextmanager
+def _timed(name: str, costs: Costs) -> Iterator[None]:
+    """Charge `name` with the block's time, less what deferred work inside it has charged to others."""
+    began, charged = perf_counter(), sum(costs.seconds.values())
+    yield
+    own = perf_counter() - began - (sum(costs.seconds.values()) - charged)
+    costs.seconds[name] += own
 
 
 def _apply(name: str, stage: Stage, batch: Batch, random: Draws) -> Batch:

@@ -13,6 +13,7 @@ from ..shards.children import Child, Failure
 from ..shards.errors import ShardfeedError
 from . import worker
 from .batch import Batch
+from .costs import Costs
 from .pipeline import Pipeline, Task
 from .slots import LENT_AT_MOST, Parcel, Slot
 
@@ -65,7 +66,7 @@ class _Worker:
 class ProcessPool:
     """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
 
-    def __init__(self, pipeline: Pipeline, workers: int, prefetch: int) -> None:
+    def __init__(self, pipeline: Pipeline, workers: int, prefetch: int, costs: Costs) -> None:
         try:
             self._pipeline: bytes = cloudpickle.dumps(pipeline)
         except Exception as error:
@@ -73,7 +74,7 @@ class ProcessPool:
                 f"The stages cannot be sent to worker processes ({error}). "
                 "Let them open files and the like on first use, or pass workers=0."
             ) from error
-        self.capacity = workers * prefetch
+        self.capacity, self._costs = workers * prefetch, costs
         self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
         self._jobs: dict[int, _Job] = {}
         self._workers = [_Worker(self._child()) for _ in range(workers)]
@@ -128,6 +129,7 @@ class ProcessPool:
         fate, jobs = dead.child.fate(), dead.jobs
         task = jobs[0].task
         jobs[0].deaths += 1
+        self._costs.counts["worker_restarts"] += 1
         if jobs[0].deaths >= _DEATHS_A_STEP:
             jobs.popleft().answer = Failure.of(
                 ShardfeedError(

@@ -1,15 +1,13 @@
 """The life of a worker process."""
 
-import os
 import pickle
 import queue
 import sys
-import threading
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from ..shards.children import Failure
+from ..shards.children import Failure, listen
 from ..shards.errors import ShardfeedError
 from .pipeline import Pipeline
 from .slots import Slot
@@ -18,7 +16,7 @@ from .slots import Slot
 def serve(connection: Connection) -> None:
     """Receive the pipeline and the slots, then answer each (task, slot) with a parcel or a failure, in order."""
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_receive, args=(connection, inbox), daemon=True).start()
+    listen(connection, inbox)
     pickled, descriptors = pickle.loads(inbox.get())
     slots = [Slot(descriptor) for descriptor in descriptors]
     pipeline = None
@@ -31,15 +29,6 @@ def serve(connection: Connection) -> None:
             answer = Failure.of(error)
         sys.stdout.flush()  # what a stage printed would be lost when we are killed
         connection.send(answer)
-
-
-def _receive(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
-    """Always listening, so that the trainer never blocks on sending a large task."""
-    try:
-        while True:
-            inbox.put(connection.recv_bytes())
-    finally:
-        os._exit(0)
 
 
 def _load(pickled: bytes) -> Pipeline:

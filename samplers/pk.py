@@ -7,11 +7,14 @@ from typing import Any, Literal
 import numpy as np
 
 from ..shards.errors import ShardfeedError, check_choice, check_integer
+from ..shards.sizes import format_size
 from .plan import Columns, Plan
-from .randomness import Integers, derive
+from .randomness import Integers, derive, uniform
 from .rotation import taking_part
+from .separating import separate
 from .spreading import most_steps, spread
 from .tuples import Pools, counting_within
+from .window import Windowing
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,9 @@ class PKSampler:
     An epoch shows each identity once (`cover="identities"`) or each sample about once (`cover="samples"`).
     No identity has two tuples in a global step; `distinct="rank"` asks that only of each rank's batch.
     The fields named in `other_sample_for` show another sample of the same identity than the remaining fields.
+
+    With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
+    data larger than the cache is fetched once an epoch. A tuple then comes from one stored run.
     """
 
     p: int
@@ -29,12 +35,15 @@ class PKSampler:
     _: KW_ONLY
     distinct: Literal["global", "rank"] = "global"
     other_sample_for: str | Sequence[str] = ()
+    window: int | str | None = None
+    streams: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("p", self.p)
         check_integer("k", self.k)
         check_choice("cover", self.cover, ("identities", "samples"))
         check_choice("distinct", self.distinct, ("global", "rank"))
+        Windowing.of(self.window, self.streams)
         others = self.other_sample_for
         object.__setattr__(self, "other_sample_for", (others,) if isinstance(others, str) else tuple(others))
 
@@ -45,41 +54,65 @@ class PKSampler:
             "cover": self.cover,
             "distinct among": self.p * (world_size if self.distinct == "global" else 1),
             "other_sample_for": sorted(self.other_sample_for),
+            **Windowing.settings(self.window, self.streams, world_size),
         }
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
-        labels = self._labels(columns)
-        sizes = np.bincount(labels)
-        tuples = -(-sizes // self.k)
+        labels, windowing = self._labels(columns), Windowing.of(self.window, self.streams, world_size)
+        pools = Pools.of_runs(labels, self._runs(columns), self.k) if windowing else Pools.of_identities(labels, self.k)
+        tuples = pools.tuples_of_identities()
         # An identity appears at most once in a part: the global step, or with distinct="rank" a rank's batch.
         parts_a_step = 1 if self.distinct == "global" else world_size
         width = self.p * world_size // parts_a_step
-        self._check_enough(int(np.count_nonzero(sizes)), width, world_size, columns.name)
+        self._check_enough(int(np.count_nonzero(tuples)), width, world_size, columns.name)
 
         offered = tuples if self.cover == "samples" else np.minimum(tuples, 1)
         while not (steps := most_steps(offered, width) // parts_a_step):
-            offered = offered + (sizes > 0)  # too few for one step on all ranks, so they serve several
-        parts = steps * parts_a_step
-        offered = np.minimum(offered, parts)
+            offered = offered + (tuples > 0)  # too few for one step on all ranks, so they serve several
+        offered = np.minimum(offered, steps * parts_a_step)
 
         # An identity with more tuples than it may give goes on from where it stopped, and is reshuffled when through.
         epochs_a_round = np.maximum(-(-tuples // np.maximum(offered, 1)), 1)
-        pools = Pools.shuffled(labels, sizes, derive(seed, "pools"), epoch // epochs_a_round)
+        order = pools.shuffled(derive(seed, "pools"), epoch // epochs_a_round)
         owners, numbers = counting_within(offered)
         numbers = numbers + (epoch % epochs_a_round * offered)[owners]
+        taking = taking_part(len(owners), steps * parts_a_step * width, seed, epoch)
+        owners = owners[taking]
+        sources, numbers = pools.find(owners, numbers[taking])
 
-        taking = taking_part(len(owners), parts * width, seed, epoch)
-        owners, numbers = owners[taking], numbers[taking]
-        grid = spread(owners, parts, width, derive(seed, epoch, "spread")).reshape(steps, -1)
-        return self._cut(columns, pools, owners[grid], numbers[grid])
+        key, window = derive(seed, epoch, "spread"), None
+        if windowing:
+            self._check_window(columns, windowing, len(pools.sizes), world_size)
+            blocks = columns["block"][pools.homes][sources]
+            # The tuples of a run are spaced evenly, so that they seldom meet.
+            phases = (numbers + uniform(derive(key, "phases"), sources)) / pools.tuples[sources]
+            grid, window = windowing.arrange(columns, blocks, phases, steps, key)
+            separate(grid, owners, width, window, key)
+        else:
+            grid = spread(owners, steps * parts_a_step, width, key).reshape(steps, -1)
 
-    def _cut(self, columns: Columns, pools: Pools, owners: Integers, numbers: Integers) -> Plan:
-        rows = pools.cut(owners, numbers, self.k).reshape(len(owners), -1)
-        others = {}
-        if self.other_sample_for:
-            other_rows = pools.cut(owners, numbers, self.k, others=True).reshape(rows.shape)
-            others = dict.fromkeys(self.other_sample_for, other_rows)
-        return Plan(columns, rows, group_size=self.k, field_rows=others)
+        def rows(others: bool) -> Integers:
+            return pools.cut(order, sources[grid], numbers[grid], others).reshape(steps, -1)
+
+        field_rows = dict.fromkeys(self.other_sample_for, rows(others=True)) if self.other_sample_for else {}
+        return Plan(columns, rows(others=False), group_size=self.k, field_rows=field_rows, window=window)
+
+    def _runs(self, columns: Columns) -> Integers:
+        if self.k > max(columns.run_length // 2, 1):
+            raise ShardfeedError(
+                f"With a window, a tuple comes from one run, so k may be at most half the run length, which in "
+                f"{columns.name} is {columns.run_length}. Lower k, or convert again with --run-length {2 * self.k}."
+            )
+        return columns["run"]
+
+    def _check_window(self, columns: Columns, windowing: Windowing, runs: int, world_size: int) -> None:
+        size = int(columns.block_sizes[np.bincount(columns["block"], minlength=len(columns.block_sizes)) > 0].sum())
+        needed = min(self.p * world_size / runs, 1) * size / windowing.streams
+        if windowing.size < needed:
+            raise ShardfeedError(
+                f"window={format_size(windowing.size)!r} holds too few identities of {columns.name} for p={self.p}. "
+                f"Raise window to {format_size(2 * needed)} or more, or lower p."
+            )
 
     @staticmethod
     def _labels(columns: Columns) -> Integers:

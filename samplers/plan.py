@@ -20,6 +20,13 @@ class Columns(Protocol):
 
     name: str  # for messages
 
+    @property
+    def run_length(self) -> int: ...
+
+    @property
+    def block_sizes(self) -> Integers:
+        """The stored bytes of each block of the release."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, column: str) -> NDArray[Any]:
@@ -54,6 +61,15 @@ class Coverage:
         return f"{text}, {self.repeats:,} repeats"
 
 
+@dataclass(frozen=True)
+class Window:
+    """Of a windowed plan: each of its `streams` draws from about `size` bytes, and holds a block for `steps` steps."""
+
+    size: int
+    streams: int
+    steps: float
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """An epoch: `rows[step]` is a global step, which the ranks split evenly and in order."""
@@ -63,6 +79,7 @@ class Plan:
     group_size: int = 1
     valid_count: int | None = None  # where given, the places from here on are padding
     field_rows: Mapping[str, Integers] = field(default_factory=dict)
+    window: Window | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -11,6 +11,7 @@ from ..shards.errors import ShardfeedError, check_integer
 from .plan import Columns, Plan
 from .randomness import Integers, derive, permutation, uniform
 from .rotation import taking_part
+from .window import Windowing
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,9 @@ class ShuffleSampler:
 
     `replacement=True` draws each place independently. `weights` sets the odds: one number a sample, the name of an
     index column, or "balanced" for equal odds for each identity.
+
+    With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
+    data larger than the cache is fetched once an epoch.
     """
 
     batch_size: int
@@ -30,9 +34,12 @@ class ShuffleSampler:
     replacement: bool = False
     weights: ArrayLike | str | None = field(default=None, repr=False)
     drop_last: bool = True
+    window: int | str | None = None
+    streams: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("batch_size", self.batch_size)
+        Windowing.of(self.window, self.streams)
         if self.batches is not None:
             check_integer("batches", self.batches)
         if self.weights is not None and not self.replacement and self.batches is None:
@@ -50,6 +57,7 @@ class ShuffleSampler:
             "replacement": self.replacement,
             "weights": weights,
             "drop_last": self.drop_last,
+            **Windowing.settings(self.window, self.streams, world_size),
         }
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
@@ -63,9 +71,16 @@ class ShuffleSampler:
             )
         count = len(columns) if padded else steps * width
         rows = self._draw(columns, count, seed, epoch)
+        window = None
+        if (windowing := Windowing.of(self.window, self.streams, world_size)) and (whole := count - count % width):
+            # The few samples of a short last step come from anywhere, and are read one by one.
+            key = derive(seed, epoch, "window")
+            phases = uniform(key, np.arange(whole))
+            grid, window = windowing.arrange(columns, columns["block"][rows[:whole]], phases, whole // width, key)
+            rows[:whole] = rows[grid.reshape(-1)]
         if padded:
             rows = np.pad(rows, (0, steps * width - count), mode="edge")
-        return Plan(columns, rows.reshape(steps, width), valid_count=None if self.drop_last else count)
+        return Plan(columns, rows.reshape(steps, width), valid_count=None if self.drop_last else count, window=window)
 
     def _draw(self, columns: Columns, count: int, seed: int, epoch: int) -> Integers:
         total, key = len(columns), derive(seed, epoch, "shuffle")

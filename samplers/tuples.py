@@ -1,6 +1,7 @@
 """Cutting sets of rows into K-tuples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,24 +10,60 @@ from .randomness import Integers, bits, order_by, stable_order
 
 @dataclass(frozen=True)
 class Pools:
-    """Sets of rows that tuples are cut from, each in a shuffled order: `rows[starts[i]:][:sizes[i]]` is pool i."""
+    """Sets of rows that tuples are cut from. Each is of one identity, and they are numbered identity by identity."""
 
-    rows: Integers
-    starts: Integers
+    of_row: Integers
     sizes: Integers
+    identities: Integers
+    homes: Integers  # for pools of runs, a row that shows where each is stored
+    k: int
 
     @classmethod
-    def shuffled(cls, pool_of_row: Integers, sizes: Integers, key: int, rounds: Integers) -> "Pools":
-        """A pool's order depends on its entry in `rounds`, so each pool can be reshuffled at its own pace."""
-        counters = rounds.astype(np.int64)[pool_of_row]
-        counters *= len(pool_of_row)
-        counters += np.arange(len(pool_of_row))
+    def of_identities(cls, labels: Integers, k: int) -> "Pools":
+        sizes = np.bincount(labels)
+        return cls(labels, sizes, np.arange(len(sizes)), np.empty(0, np.int64), k)
+
+    @classmethod
+    def of_runs(cls, labels: Integers, runs: Integers, k: int) -> "Pools":
+        """A pool for each run. One that a view has left with fewer than k rows joins its identity's longest."""
+        firsts = np.flatnonzero(np.concatenate([[True], (runs[1:] != runs[:-1]) | (labels[1:] != labels[:-1])]))
+        lengths, identities = np.diff(firsts, append=len(runs)), labels[firsts].astype(np.int64)
+        order = stable_order(identities * (lengths.max() + 1) + (lengths.max() - lengths))
+        longest = np.diff(identities[order], prepend=-1) != 0
+        own_pool = longest | (lengths[order] >= k)
+        numbers = np.cumsum(own_pool) - 1
+        pool_of_run = np.empty(len(firsts), np.int32)
+        pool_of_run[order] = np.where(own_pool, numbers, np.maximum.accumulate(numbers * longest))
+        sizes = np.bincount(pool_of_run, lengths).astype(np.int64)
+        return cls(np.repeat(pool_of_run, lengths), sizes, identities[order[own_pool]], firsts[order[own_pool]], k)
+
+    @cached_property
+    def tuples(self) -> Integers:
+        return -(-self.sizes // self.k)
+
+    def tuples_of_identities(self) -> Integers:
+        return np.bincount(self.identities, self.tuples).astype(np.int64)
+
+    def find(self, identities: Integers, numbers: Integers) -> tuple[Integers, Integers]:
+        """For tuples counted within their identities: their pools, and their numbers within those."""
+        if len(self.homes) == 0:
+            return identities, numbers
+        counts = self.tuples_of_identities()
+        overall = (np.cumsum(counts) - counts)[identities] + numbers % counts[identities]
+        pools, within = counting_within(self.tuples)
+        return pools[overall], within[overall]
+
+    def shuffled(self, key: int, rounds: Integers) -> Integers:
+        """All rows, pool by pool. A pool's order changes with its identity's entry in `rounds`."""
+        counters = rounds.astype(np.int64)[self.identities][self.of_row]
+        counters *= len(self.of_row)
+        counters += np.arange(len(self.of_row))
         draws = bits(key, counters)
         del counters
         order = order_by(draws)
-        return cls(order[stable_order(pool_of_row[order])], np.cumsum(sizes) - sizes, sizes)
+        return order[stable_order(self.of_row[order])]
 
-    def cut(self, pools: Integers, numbers: Integers, k: int, *, others: bool = False) -> Integers:
+    def cut(self, shuffled: Integers, pools: Integers, numbers: Integers, others: bool) -> Integers:
         """Tuple `numbers[i]` of pool `pools[i]`, as k rows along a new last axis.
 
         Reading wraps around. So a short last tuple is filled from the pool's other rows, and a pool of fewer than
@@ -34,12 +71,12 @@ class Pools:
         outside the tuple as far as the pool allows.
         """
         sizes = self.sizes[pools][..., None]
-        places = (numbers * k)[..., None] + np.arange(k)
+        places = (numbers * self.k)[..., None] + np.arange(self.k)
         if others:
-            places += np.where(sizes > k, k, 1)
+            places += np.where(sizes > self.k, self.k, 1)
         places %= sizes
-        places += self.starts[pools][..., None]
-        rows: Integers = self.rows[places]
+        places += (np.cumsum(self.sizes) - self.sizes)[pools][..., None]
+        rows: Integers = shuffled[places]
         return rows
 
 

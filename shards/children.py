@@ -8,6 +8,8 @@ import importlib
 import json
 import os
 import pickle
+import queue
+import shutil
 import socket
 import subprocess
 import sys
@@ -19,6 +21,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import Any, NoReturn
 
 from .errors import ShardfeedError
 
@@ -33,6 +36,10 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
 _BOOTSTRAP = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import run; run(*sys.argv[2:])"
+
+
+# In a child: what to remove if the parent dies before it can.
+temporary_folders: list[str] = []
 
 
 class Child:
@@ -93,15 +100,37 @@ def run(module: str, function: str, descriptor: str, parent: str) -> None:
     threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is done with us
         getattr(importlib.import_module(module), function)(Connection(int(descriptor)))
-    sys.stdout.flush()
-    os._exit(0)
+    leave()
 
 
 def _exit_with(parent: int) -> None:
     """End soon after the parent has, even if that was killed and we are busy."""
     while os.getppid() == parent:
         time.sleep(0.25)
-    os._exit(1)
+    leave()
+
+
+def leave() -> NoReturn:
+    """End this child at once, whatever its other threads are doing."""
+    try:
+        sys.stdout.flush()
+        for folder in temporary_folders:
+            shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        os._exit(0)
+
+
+def listen(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
+    """Put all that the parent sends into `inbox`, from a thread, so that the parent never blocks on sending."""
+
+    def receive() -> None:
+        try:
+            while True:
+                inbox.put(connection.recv_bytes())
+        finally:
+            leave()
+
+    threading.Thread(target=receive, daemon=True).start()
 
 
 def _end(process: subprocess.Popen[bytes], connection: Connection, owner: int) -> None:

@@ -6,8 +6,8 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,6 +44,7 @@ class MappedIndex:
                 f"Cannot keep a copy of the index in {tempfile.gettempdir()}: {error.strerror or error}. "
                 "Set TMPDIR to a folder with room."
             ) from None
+        self._folder = folder
         self._arrays: dict[str, NDArray[Any]] = {}
         _, bounds, text = self.table["key"].chunk(0).buffers()
         self._key_bounds, self._key_text = np.frombuffer(bounds, np.int64), memoryview(text)
@@ -56,6 +57,28 @@ class MappedIndex:
         if name not in self._arrays:
             column = self.table[name].chunk(0)
             self._arrays[name] = np.frombuffer(column.buffers()[1], str(column.type), len(column))
+        return self._arrays[name]
+
+    def bounds(self, column: str) -> NDArray[Any]:
+        """For `shard`, `block` or `run`: the first row of each, and then the number of rows."""
+        numbers = self.array(column)
+        return self.derived(
+            f"bounds {column}", lambda: np.searchsorted(numbers, np.arange(numbers[-1] + 2, dtype=numbers.dtype))
+        )
+
+    def derived(self, name: str, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """An array that follows from the index, made once for the node and mapped as the columns are."""
+        if name not in self._arrays:
+            path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.npy"
+            try:
+                with open(self._folder / "lock", "w") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+                    if not path.exists():
+                        with _replacing(path) as file:
+                            np.save(file, make())
+                    self._arrays[name] = np.asarray(np.load(path, mmap_mode="r"))
+            except (OSError, ValueError):  # then this process keeps its own
+                self._arrays[name] = make()
         return self._arrays[name]
 
     def keys(self, rows: NDArray[Any]) -> list[str]:
@@ -87,18 +110,23 @@ def _build(folder: Path, fetch: Callable[[IO[bytes]], None]) -> None:
             parquet = pq.ParquetFile(file)
             for number, name in enumerate(parquet.schema_arrow.names):
                 table = pa.table({name: _contiguous(parquet.read([name], use_threads=False)[name])})
-                # Under a new inode: another process may have the old file mapped.
-                with open(folder / "column.tmp", "wb") as out:
-                    with pa.ipc.new_file(out, table.schema) as writer:
-                        writer.write_table(table)
-                    out.flush()
-                    os.fsync(out.fileno())
-                os.replace(folder / "column.tmp", folder / f"{number}.arrow")
+                with _replacing(folder / f"{number}.arrow") as out, pa.ipc.new_file(out, table.schema) as writer:
+                    writer.write_table(table)
                 del table
                 pa.default_memory_pool().release_unused()
         except pa.ArrowInvalid as error:
             raise DataError(f"The index is not readable Parquet ({error}). Convert the source again.") from None
     (folder / "columns").write_text(str(len(parquet.schema_arrow)))
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Whole or not at all, and under a new inode: another process may have the old file mapped."""
+    with open(path.with_suffix(".tmp"), "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
 
 
 def _contiguous(column: pa.ChunkedArray) -> pa.Array:

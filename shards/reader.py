@@ -1,15 +1,20 @@
 """Reading members at the index's offsets, each checked against its checksum. Tar headers are never parsed."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from .errors import DataError
-from .manifest import Manifest
-from .storage.store import Store
+from .cache.entries import CachedPlaces, Entries
+from .errors import DataError, ShardfeedError
+from .manifest import MANIFEST, Manifest
+from .storage.retry import GaveUpError, MissingError
+from .storage.store import Span, Store
+
+_log = logging.getLogger("shardfeed")
 
 
 @dataclass(frozen=True)
@@ -21,42 +26,128 @@ class Members:
     offsets: NDArray[Any]
     sizes: NDArray[Any]
     checksums: NDArray[Any]
+    cached: CachedPlaces | None = None
+
+
+class Unreadable(NamedTuple):
+    place: int  # in the request
+    key: str
+    reason: str
 
 
 class UnreadableError(DataError):
-    """Some samples stay unreadable. `reasons` maps their places in the request to what is wrong."""
+    """Some samples stay unreadable."""
 
-    def __init__(self, reasons: dict[int, str]) -> None:
-        super().__init__(reasons)
-        self.reasons = reasons
+    def __init__(self, samples: list[Unreadable]) -> None:
+        super().__init__(samples)
+        self.samples = samples
 
     def __str__(self) -> str:
-        first, *others = self.reasons.values()
-        return first + (f" {len(others)} more samples of this step are unreadable." if others else "")
+        others = len({sample.key for sample in self.samples}) - 1
+        return self.samples[0].reason + (f" {others} more of this step's samples are unreadable." if others else "")
 
 
 class MemberReader:
+    """Takes what it can from the cache, and reads the rest from the store. It mends the cache, but never fills it."""
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._store = store
+        self.store, self._release_id = store, manifest.release_id
         self._paths = [shard.path for shard in manifest.shards]
+        self._digests = [shard.sha256 for shard in manifest.shards]
+        self.cache_hits = self.cache_misses = 0
 
     def read(self, wanted: Mapping[str, Members]) -> dict[str, list[bytes | None]]:
         found: dict[str, list[bytes | None]] = {}
-        reasons = {}
+        missing: list[tuple[str, int]] = []  # field and place
+        spans: list[Span] = []
+        checksums: list[int] = []
         for field, members in wanted.items():
-            paths = [self._paths[shard] for shard in members.shards.tolist()]
-            spans = list(zip(paths, members.offsets.tolist(), members.sizes.tolist(), strict=True))
-            places = [place for place, span in enumerate(spans) if span[2] >= 0]
-            checksums = members.checksums.tolist()
-            found[field] = [None] * len(spans)
-            for place, data in zip(places, self._store.read_spans([spans[place] for place in places]), strict=True):
-                found[field][place] = data
-                if xxh3_64_intdigest(data) != checksums[place]:
-                    fault = "is cut short" if len(data) < spans[place][2] else "fails its checksum"
-                    reasons[place] = (
-                        f"The {field!r} of sample {members.keys[place]} in {self._store.where(paths[place])} {fault}. "
-                        "Restore the shard from another copy."
-                    )
-        if reasons:
-            raise UnreadableError(reasons)
+            sizes, sums = members.sizes.tolist(), members.checksums.tolist()
+            found[field] = self._from_cache(field, members, sizes, sums)
+            shards, offsets = members.shards.tolist(), members.offsets.tolist()
+            places = [place for place, data in enumerate(found[field]) if data is None and sizes[place] >= 0]
+            missing += [(field, place) for place in places]
+            spans += [(self._paths[shards[place]], offsets[place], sizes[place]) for place in places]
+            checksums += [sums[place] for place in places]
+
+        fetched, faults = self._fetch(spans, checksums)
+        if faults:
+            unreadable = []
+            for number, fault in faults.items():
+                field, place = missing[number]
+                key, shard = wanted[field].keys[place], self.store.where(spans[number][0])
+                unreadable.append(Unreadable(place, key, f"The {field!r} of sample {key} in {shard} {fault}"))
+            raise UnreadableError(unreadable)
+        for (field, place), data in zip(missing, fetched, strict=True):
+            found[field][place] = data
+            if cached := wanted[field].cached:
+                self.cache_misses += 1
+                self._entries(field, wanted[field], cached).mend(place, data)
         return found
+
+    def _from_cache(self, field: str, members: Members, sizes: list[int], checksums: list[int]) -> list[bytes | None]:
+        if not members.cached:
+            return [None] * len(sizes)
+        found = self._entries(field, members, members.cached).read(sizes)
+        for place, data in enumerate(found):
+            if data is not None and xxh3_64_intdigest(data) != checksums[place]:
+                found[place] = None
+        self.cache_hits += len(found) - found.count(None)
+        return found
+
+    def _entries(self, field: str, members: Members, cached: CachedPlaces) -> Entries:
+        return Entries(cached, field, members.shards, self._digests)
+
+    def _fetch(self, spans: list[Span], checksums: list[int]) -> tuple[list[bytes], dict[int, str]]:
+        """The spans' bytes, and what is wrong with those that stay bad."""
+        found = self._read(spans)
+        bad = [n for n, data in enumerate(found) if isinstance(data, str) or xxh3_64_intdigest(data) != checksums[n]]
+        if bad:
+            self._check_release()
+        for failures in range(1, self.store.retry.attempts):
+            if not (again := [number for number in bad if isinstance(found[number], bytes)]):
+                break
+            _log.info("%d member(s) failed their checksums. Reading them again.", len(again))
+            self.store.traffic.retries += 1
+            self.store.retry.wait(failures)
+            before = [found[number] for number in again]
+            for number, data in zip(again, self._read([spans[number] for number in again]), strict=True):
+                found[number] = data
+                if isinstance(data, bytes) and xxh3_64_intdigest(data) == checksums[number]:
+                    bad.remove(number)
+            if not self.store.remote and before == [found[number] for number in again]:
+                break  # a disk that gives the same wrong bytes twice will go on doing so
+        faults = {number: _fault(found[number], spans[number]) for number in bad}
+        return [data for data in found if isinstance(data, bytes)], faults
+
+    def _read(self, spans: list[Span]) -> list[bytes | str]:
+        """For each span its bytes, or why the store gave up on it."""
+        try:
+            return list(self.store.read_spans(spans))
+        except GaveUpError as error:
+            if not error.spans:
+                raise
+            others = iter(self._read([span for number, span in enumerate(spans) if number not in error.spans]))
+            return [error.spans.get(number) or next(others) for number in range(len(spans))]
+        except MissingError:
+            self._check_release()
+            raise
+
+    def _check_release(self) -> None:
+        try:
+            if Manifest.from_bytes(self.store.read(MANIFEST), "").release_id == self._release_id:
+                return
+        except MissingError:
+            pass
+        except ShardfeedError:
+            return  # no way to tell, so the first fault stands
+        raise ShardfeedError(
+            f"The release at {self.store.where()} was replaced or removed while it was being read: it is no longer "
+            f"{self._release_id[:12]}. Put it back, or start again on the new one. Give each release its own place."
+        )
+
+
+def _fault(found: bytes | str, span: Span) -> str:
+    if isinstance(found, str):
+        return f"cannot be read. {found}"
+    return f"{'is cut short' if len(found) < span[2] else 'fails its checksum'}. Restore the shard from another copy."

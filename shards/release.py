@@ -2,9 +2,11 @@
 
 import hashlib
 import io
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from .errors import DataError, ShardfeedError
 from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest
 from .mapped import MappedIndex
 from .reader import MemberReader, Members
-from .storage.retry import MissingError
+from .storage.retry import MissingError, StorageError
 from .storage.store import CLAIM, Store
 
 
@@ -21,6 +23,8 @@ class Release:
     def __init__(self, store: Store, manifest: Manifest | None = None) -> None:
         self.store = store
         self.manifest = manifest or _read_manifest(store)
+        if manifest is None and store.where().startswith("http"):
+            store.read_spans([(MANIFEST, 1, 1)])  # shows whether the server has ranges
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Release, (self.store, self.manifest)
@@ -34,6 +38,15 @@ class Release:
         file = io.BytesIO()
         self._fetch(IDENTITIES, file)
         return pq.ParquetFile(pa.BufferReader(file.getvalue())).read(use_threads=False)
+
+    @cached_property
+    def block_sizes(self) -> NDArray[Any]:
+        """The bytes of each block, tar's own included."""
+        firsts, column = self.index.bounds("block")[:-1], self.index.array
+        offsets = np.array([column(f"{field}_offset")[firsts] for field in self.manifest.fields])
+        shard_ends = np.cumsum([0, *(shard.size for shard in self.manifest.shards)])
+        starts = np.where(offsets < 0, offsets.max(), offsets).min(axis=0) + shard_ends[column("shard")[firsts]]
+        return np.asarray(np.diff(starts, append=shard_ends[-1]))
 
     def locate(self, field: str, rows: NDArray[Any], keys: list[str] | None = None) -> Members:
         """Where the members of `field` lie for these rows, whose `keys` the caller may know already."""
@@ -80,8 +93,9 @@ def _read_manifest(store: Store) -> Manifest:
 
 
 def _no_release(store: Store) -> ShardfeedError:
-    if store.stat(CLAIM):
-        return MissingError(f"{store.where()} is an unfinished conversion. Run `shardfeed convert` again to finish it.")
+    with suppress(StorageError):
+        if store.stat(CLAIM):
+            return MissingError(f"{store.where()} is an unfinished conversion. Run `shardfeed convert` to finish it.")
     return MissingError(
         f"{store.where(MANIFEST)} does not exist, so this is no release. "
         "Check the path, or make a release with `shardfeed convert SOURCE OUT`."

@@ -1,5 +1,6 @@
 import os
 import tempfile
+import uuid
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
 from tests.making import face_set
+from tests.servers import Proxy, s3_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -32,6 +34,9 @@ def private_environment(tmp_path_factory):
         for name in list(os.environ):
             if name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE") or name.startswith(("AWS_", "GOOGLE_", "AZURE_")):
                 patch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+            patch.setenv(name, os.devnull)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 
@@ -64,3 +69,45 @@ def pairs(tmp_path_factory):
     sources = {"lr": face_set(folder / "lr", sizes, side=16), "hr": face_set(folder / "hr", sizes, side=64)}
     sf.convert(sources, folder / "release")
     return sf.Dataset(folder / "release")
+
+
+@pytest.fixture(scope="session")
+def crowd_path(tmp_path_factory):
+    """3,000 small samples of 190 identities with a long tail, in some 170 blocks."""
+    folder, sizes = tmp_path_factory.mktemp("crowd"), np.random.default_rng(0).lognormal(2.5, 0.8, 190).astype(int)
+    source = face_set(folder / "source", sizes.clip(1), side=32)
+    sf.convert(source, folder / "release", shard_size="2MB", block_size="50kB", run_length=8, workers=1)
+    return folder / "release"
+
+
+@pytest.fixture(scope="session")
+def crowd(crowd_path):
+    return sf.Dataset(crowd_path)
+
+
+@pytest.fixture(scope="session")
+def bucket(private_environment, tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as bucket:
+        yield bucket
+
+
+@pytest.fixture
+def proxy(bucket):
+    with Proxy(bucket.port) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def faces_url(bucket, faces_path):
+    return bucket.upload(faces_path, "public/faces")
+
+
+@pytest.fixture(scope="session")
+def crowd_url(bucket, crowd_path):
+    return bucket.upload(crowd_path, "public/crowd")
+
+
+@pytest.fixture
+def prefix():
+    """A place in the bucket for this test alone."""
+    return f"scratch/{uuid.uuid4().hex}"

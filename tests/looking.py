@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 
 import numpy as np
+import psutil
 import torch
 
 
@@ -83,6 +84,11 @@ def torchrun(ranks, *arguments):
     """The arguments for `python` that run a script on so many ranks."""
     loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
     return ["-m", "torch.distributed.run", "--nproc-per-node", str(ranks), *loopback, *map(str, arguments)]
+
+
+def children(part="shardfeed"):
+    """This process's children that have `part` in their command."""
+    return {child for child in psutil.Process().children() if part in " ".join(child.cmdline())}
 
 
 def eventually(condition, seconds=30):

@@ -40,7 +40,7 @@ class Decode:
                     f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
                 )
             if kind == "image":
-                batch[name] = DeferredImages(name, values, keys)
+                batch[name] = DeferredImages(name, values, keys, batch.stage, batch.costs.seconds)
                 continue
             for sample, data in enumerate(values):
                 try:

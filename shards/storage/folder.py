@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from .retry import MissingError, PassingError, Retry, StorageError
+from .retry import GaveUpError, MissingError, PassingError, Retry, StorageError
 from .store import UNFINISHED, Span, Stat, Store, Traffic
 
 # What network file systems answer while a server is away.
@@ -61,11 +61,17 @@ class FolderStore(Store):
             self._close(name)
 
     def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
-        try:
-            return [self._read(*span) for span in spans]
-        except PassingError as error:
-            self.retry.after(1, error)
-            return [self.retry.run(partial(self._read, *span)) for span in spans]
+        found = []
+        for span in spans:
+            try:
+                found.append(self._read(*span))
+            except PassingError as error:
+                try:
+                    self.retry.after(1, error)
+                    found.append(self.retry.run(partial(self._read, *span), failures=1))
+                except GaveUpError as last:
+                    raise GaveUpError(str(last), {len(found): str(last)}) from None
+        return found
 
     def list(self) -> Iterator[tuple[str, int]]:
         for folder, _, names in os.walk(self.root):

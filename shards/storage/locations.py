@@ -1,16 +1,46 @@
 """From a path or URL to its store."""
 
 import os
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from ..errors import ShardfeedError
+from ..errors import ShardfeedError, listed
+from .bucket import BucketStore
+from .clients import SCHEMES
 from .folder import FolderStore
 from .retry import Retry
 from .store import Store
 
 Location = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+
+# One slash too, because pathlib turns s3://bucket into s3:/bucket.
+_URL = re.compile(rf"([a-zA-Z][a-zA-Z0-9+]+)://(.*)|({'|'.join(SCHEMES)}):/(.*)", re.DOTALL)
 
 
-def open_store(location: Location, retry: Retry | None = None) -> Store:
+def open_store(location: Location, options: StorageOptions = None, retry: Retry | None = None) -> Store:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise ShardfeedError(f"Expected a path or URL, not {location!r}.")
-    return FolderStore(location, retry)
+    if options is not None and not isinstance(options, Mapping):
+        raise ShardfeedError(f"storage_options must be a dict, not a {type(options).__name__}.")
+    if not (match := _URL.fullmatch(os.fspath(location))):
+        return FolderStore(location, retry)
+    scheme, rest = (match[1] or match[3]).lower(), match[2] or match[4] or ""
+    if scheme == "file":
+        return FolderStore(unquote(rest), retry)
+    if scheme not in SCHEMES:
+        raise ShardfeedError(f"shardfeed cannot use {scheme}:// URLs. Use a folder, or one of {listed(SCHEMES)}.")
+    try:
+        parts = urlsplit(f"{scheme}://{rest}")
+        sound = bool(parts.hostname) and (SCHEMES[scheme] == "web" or not re.search("[@:]", parts.netloc))
+        sound = sound and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound:  # the URL is not shown, since it may hold a password
+        raise ShardfeedError(
+            f"This {scheme}:// URL has no valid bucket or host. Write {scheme}://NAME/PATH, and give a bucket's "
+            "credentials and endpoint in the environment or in storage_options."
+        )
+    return BucketStore(f"{scheme}://{rest}", options or {}, retry or Retry())

@@ -2,14 +2,19 @@
 
 import logging
 import random
+import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
 from ..errors import ShardfeedError, check_integer, check_number
 
 T = TypeVar("T")
+
+# In a thread that works for a caller: set once that caller has stopped waiting, as after an error or Ctrl-C.
+UNWANTED: ContextVar[threading.Event] = ContextVar("unwanted")
 
 _LONGEST_DELAY = 10.0
 _log = logging.getLogger("shardfeed")
@@ -28,6 +33,14 @@ class PassingError(StorageError):
     """A fault that another attempt may not meet."""
 
 
+class GaveUpError(StorageError):
+    """Every attempt met a fault. From `read_spans`, `spans` has the places of those that failed, with the reasons."""
+
+    def __init__(self, message: str, spans: dict[int, str] | None = None) -> None:
+        super().__init__(message)
+        self.spans = spans or {}
+
+
 @dataclass(frozen=True)
 class Retry:
     """The wait between attempts starts near `delay` seconds and doubles. `timeout` seconds of silence fail one."""
@@ -43,20 +56,23 @@ class Retry:
 
     def wait(self, failures: int) -> None:
         longest = max(self.delay, _LONGEST_DELAY)
-        time.sleep(min(self.delay * 2 ** min(failures - 1, 30), longest) * _jitter.uniform(0.5, 1))
+        seconds = min(self.delay * 2 ** min(failures - 1, 30), longest) * _jitter.uniform(0.5, 1)
+        if (unwanted := UNWANTED.get(None)) is None:
+            time.sleep(seconds)
+        elif unwanted.wait(seconds):
+            raise StorageError("The request is no longer wanted.")
 
     def after(self, failures: int, error: PassingError) -> None:
         """Wait before the next attempt, or raise if none is left."""
         if failures >= self.attempts:
-            raise StorageError(
+            raise GaveUpError(
                 f"{error} Gave up after {failures} attempt{'s' * (failures > 1)}. "
                 "Check the storage, or raise attempts= to ride out longer faults."
             ) from None
         _log.info("%s Trying again (%d of %d attempts failed).", error, failures, self.attempts)
         self.wait(failures)
 
-    def run(self, action: Callable[[], T]) -> T:
-        failures = 0
+    def run(self, action: Callable[[], T], failures: int = 0) -> T:
         while True:
             try:
                 return action()

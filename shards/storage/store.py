@@ -26,6 +26,9 @@ class Traffic:
     bytes: int = 0
     retries: int = 0
 
+    def since(self, earlier: "Traffic") -> "Traffic":
+        return Traffic(self.requests - earlier.requests, self.bytes - earlier.bytes, self.retries - earlier.retries)
+
 
 class Store(ABC):
     """Files under one root, named by relative paths with `/`. Passing faults are retried; others raise `StorageError`.
@@ -34,6 +37,7 @@ class Store(ABC):
     """
 
     remote: bool
+    serves_ranges = True  # False once a web server has answered a request for a part with the whole
     retry: Retry
     traffic: Traffic
 

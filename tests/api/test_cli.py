@@ -1,5 +1,6 @@
 import inspect
 import json
+import os
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ import shardfeed as sf
 from shardfeed import cli
 from tests.looking import python, shardfeed
 from tests.making import face_set, image_set, jpeg
+from tests.servers import environment
 
 
 def test_convert_and_info(tmp_path):
@@ -63,3 +65,12 @@ def test_the_command_and_the_function_have_the_same_defaults():
     command, function = (inspect.signature(f).parameters for f in (cli.convert, sf.convert))
     shared = set(command) & set(function) - {"out"}
     assert len(shared) > 10 and all(command[name].default == function[name].default for name in shared)
+
+
+def test_the_commands_take_urls(bucket, faces_source, prefix):
+    url, variables = f"s3://bucket/{prefix}", os.environ | environment(bucket.port)
+    shardfeed("convert", faces_source, url, env=variables)
+    options = [f"--storage-option={name}={value}" for name, value in bucket.options.items()]
+    assert "24, with 1 to 14 samples each" in shardfeed("info", url, *options).stdout
+    said = shardfeed("bench", url, "--k", 4, "--batch-size", 16, "--window", "4MB", "--seconds", 0.3, *options).stdout
+    assert all(words in said for words in ("samples a second", "100.0% of members were hits", "Decode", "bottleneck"))

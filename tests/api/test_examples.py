@@ -1,11 +1,17 @@
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import pytest
+import torch
 from PIL import Image
 
 import shardfeed as sf
-from tests.looking import python, torchrun
+from tests.looking import eventually, python, torchrun
+from tests.servers import environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -28,3 +34,36 @@ def test_training_raises_retrieval_accuracy(demo, ranks):
     said = python(*(torchrun(ranks, *arguments) if ranks > 1 else arguments)).stdout
     before, after = map(float, re.findall(r"accuracy \w+: ([\d.]+)", said))
     assert after > before + 0.2
+
+
+def test_a_killed_torchrun_job_from_a_bucket_resumes_to_the_same_weights(bucket, faces_url, tmp_path):
+    def job(name):
+        options = ["--epochs", 5, "--identities", 8, "--window", "150kB", "--checkpoint", tmp_path / name]
+        return torchrun(2, EXAMPLES / "train_faces.py", faces_url, *options)
+
+    def position(name):
+        state = torch.load(tmp_path / name)["loader"] if (tmp_path / name).exists() else {"epoch": 0, "step": 0}
+        return state["epoch"], state["step"]
+
+    variables = os.environ | environment(bucket.port)
+    python(*job("through"), env=variables)
+    with subprocess.Popen([sys.executable, *job("killed")], env=variables, stdout=subprocess.PIPE) as launcher:
+        launcher.stdout.readline()
+        ranks = psutil.Process(launcher.pid).children()
+
+        def stopped_in_mid_epoch():
+            for rank in ranks:
+                rank.suspend()
+            epoch, step = position("killed")
+            if not (caught := epoch >= 1 and 1 <= step <= 2):
+                for rank in ranks:
+                    rank.resume()
+            return caught
+
+        eventually(stopped_in_mid_epoch, seconds=90)
+        for process in (launcher, *ranks):
+            process.kill()
+    assert position("killed") < position("through")
+    python(*job("killed"), env=variables)
+    through, resumed = (torch.load(tmp_path / name)["model"] for name in ("through", "killed"))
+    assert all(torch.equal(through[name], resumed[name]) for name in through)

@@ -22,6 +22,8 @@ CASES = {
         lambda ranks: sf.ShuffleSampler(8 // ranks, batches=4, replacement=True, weights="balanced"),
         FACES,
     ),
+    "pk window": ("faces", lambda ranks: sf.PKSampler(8 // ranks, 4, "samples", window="90kB", streams=2), FACES),
+    "shuffle window": ("faces", lambda ranks: sf.ShuffleSampler(32 // ranks, window="90kB", streams=4), FACES),
     "sequential": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks), FACES),
 }
 

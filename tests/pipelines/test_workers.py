@@ -12,13 +12,9 @@ import psutil
 import pytest
 
 import shardfeed as sf
-from tests.looking import assert_same_batches, eventually, python
+from tests.looking import assert_same_batches, children, eventually, python
 
 STAGES = sf.face_recipe()
-
-
-def children():
-    return {child for child in psutil.Process().children() if "shardfeed" in " ".join(child.cmdline())}
 
 
 def slots():

@@ -1,0 +1,77 @@
+"""Plans that draw from a sliding set of blocks, so that an epoch fetches each block once.
+
+The blocks are shuffled and cut into one part for each stream. A stream's tuples are lined up block by block, and
+each is then moved forwards or back by its phase times the window. So the tuples of a block spread over the time
+that the block is held, among those of all other blocks in the window.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..shards.errors import ShardfeedError, check_integer
+from ..shards.sizes import format_size, parse_size
+from .plan import Columns, Window
+from .randomness import Integers, derive, permutation, stable_order
+
+# The rest of the window is slack for the moves that keep an identity from meeting itself.
+_SPREAD = 0.85
+
+
+@dataclass(frozen=True)
+class Windowing:
+    """A sampler's `window` and `streams`, on a given number of ranks."""
+
+    size: int
+    streams: int
+
+    @classmethod
+    def of(cls, window: int | str | None, streams: int | None, world_size: int = 1) -> "Windowing | None":
+        if window is None:
+            if streams is not None:
+                raise ShardfeedError('streams= divides a windowed plan. Add a window, such as window="2GB".')
+            return None
+        return cls(parse_size("window", window), world_size if streams is None else check_integer("streams", streams))
+
+    @staticmethod
+    def settings(window: int | str | None, streams: int | None, world_size: int) -> dict[str, Any]:
+        windowing = Windowing.of(window, streams, world_size)
+        return {"window": windowing.size, "streams": windowing.streams} if windowing else {}
+
+    def arrange(
+        self, columns: Columns, blocks: Integers, phases: NDArray[np.float64], steps: int, key: int
+    ) -> tuple[Integers, Window]:
+        """A grid `[steps, width]` of indices into `blocks`, whose columns are divided evenly among the streams.
+
+        `blocks` has the block of each item to place, and `phases` a number from 0 to 1 for when in its block's stay.
+        """
+        count, sizes = len(blocks), columns.block_sizes
+        if count // steps % self.streams:
+            raise ShardfeedError(
+                f"A global step has {count // steps} parts, which streams={self.streams} does not divide. "
+                "Make streams a divisor of that, such as the number of ranks."
+            )
+        used = sizes[np.bincount(blocks, minlength=len(sizes)) > 0]
+        if self.size < 2 * used.mean() and self.size < used.sum() / self.streams:
+            raise ShardfeedError(
+                f"window={format_size(self.size)!r} is less than two of the blocks of {columns.name}. "
+                f"Raise window to {format_size(2 * used.max())} or more."
+            )
+        length = count // self.streams
+        span = min(self.size * count / used.sum(), 2 * length / _SPREAD)  # the window, counted in items
+
+        lines = stable_order(permutation(derive(key, "blocks"), len(sizes))[blocks]).reshape(self.streams, length)
+        for line in lines:
+            times = np.abs(np.arange(length) + (phases[line] - 0.5) * (span * _SPREAD))
+            # Mirrored at both ends, so that the first and last steps have as much to choose from as the others.
+            times = length - np.abs(length - times)
+            line[:] = line[stable_order((times * 16).astype(np.int64).clip(0))]
+        grid = lines.reshape(self.streams, steps, -1).transpose(1, 0, 2).reshape(steps, -1)
+        return grid, Window(self.size, self.streams, span * steps / length)
+
+
+def slack(window: Window) -> int:
+    """By how many steps an item may be moved after `arrange`."""
+    return max(int(window.steps * (1 - _SPREAD) / 2), 1)

@@ -1,0 +1,52 @@
+"""What a pass will need from the cache, and when. This is what the trainer and the fetcher say to each other."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..storage.store import Traffic
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Visits to units, in the order of their first steps. A unit is kept from a visit's first step to its last."""
+
+    number: int  # tells the answers for one pass from those for the one before
+    units: Array
+    firsts: Array
+    lasts: Array
+    start: int
+    depth: int  # so many steps are in the workers' hands at a time
+    windows: dict[str, int]  # for a windowed plan, the bytes that each of its streams keeps
+    ahead: float  # the bytes to fetch for steps beyond those
+
+
+class Progress(NamedTuple):
+    """The steps below `ready` have in the cache all that they will get."""
+
+    number: int
+    ready: float
+    traffic: Traffic  # since the last message
+    warning: str | None = None
+    refusal: str | None = None
+
+
+def visits(units_by_step: list[Array], start: int, pause: float) -> tuple[Array, Array, Array]:
+    """Each visit's unit, first step and last step. A unit that goes unused for over `pause` steps is visited anew."""
+    units = np.concatenate(units_by_step).astype(np.int64)
+    steps = np.repeat(np.arange(start, start + len(units_by_step)), [len(each) for each in units_by_step])
+    units, steps = np.divmod(np.sort(units << 32 | steps), 1 << 32)
+    begins = np.flatnonzero((np.diff(units, prepend=-1) != 0) | (np.diff(steps, prepend=0) > pause))
+    uses = np.diff(begins, append=len(units))
+    units, firsts, lasts = units[begins], steps[begins], steps[begins + uses - 1]
+
+    # A stray use, far from a unit's main visit, is cheaper to read by itself than to fetch the unit again for.
+    most = np.zeros(units.max() + 1, np.int64)
+    np.maximum.at(most, units, uses)
+    worthwhile = np.flatnonzero(uses * 4 > most[units])
+    order = worthwhile[np.argsort(firsts[worthwhile], kind="stable")]
+    return units[order], firsts[order], lasts[order]

@@ -1,0 +1,34 @@
+"""Where the user wants the cache, and how large."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ShardfeedError
+from ..sizes import parse_size
+from ..storage.locations import Location
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    folder: Path | None  # None stands for a temporary one
+    size: int | None
+
+    @classmethod
+    def given(cls, cache: Location | None, cache_size: int | str | None) -> "CacheSettings":
+        size = None if cache_size is None else parse_size("cache_size", cache_size)
+        if cache is None:
+            return cls(None, size)
+        try:
+            folder = Path(cache).expanduser().absolute() / "shardfeed-blocks"
+            folder.mkdir(parents=True, exist_ok=True)
+            if size is None:
+                held = 0
+                for file in folder.iterdir():
+                    with suppress(FileNotFoundError):  # another process may be evicting it
+                        held += file.stat().st_size
+                size = (shutil.disk_usage(folder).free + held) // 2
+        except (OSError, TypeError) as error:
+            raise ShardfeedError(f"cache={cache!r} cannot be used ({error}). Name a folder on a local disk.") from None
+        return cls(folder, size)

@@ -1,0 +1,250 @@
+"""S3, Google Cloud Storage, Azure and web servers, through obstore."""
+
+import mmap
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from itertools import islice
+from typing import IO, Any, TypeVar
+from urllib.parse import urlsplit
+
+from ..errors import ShardfeedError
+from . import forks
+from .clients import SCHEMES, make_client, names_credentials, normalised
+from .coalescing import Request, coalesce
+from .faults import DeniedError, ExistsError, NoRangesError, PastEndError, explain
+from .retry import UNWANTED, GaveUpError, MissingError, PassingError, Retry, StorageError
+from .store import Span, Stat, Store, Traffic
+
+T = TypeVar("T")
+
+_PARALLEL_REQUESTS = 32
+_PIECE = 1 << 20
+_LARGEST_SINGLE_PUT = 2 << 30
+_SLOWEST_UPLOAD = 250_000  # bytes a second; a server is silent while it receives
+
+
+class BucketStore(Store):
+    remote = True
+
+    def __init__(self, url: str, options: Mapping[str, Any], retry: Retry) -> None:
+        self._url, self._parts = url, urlsplit(url)
+        self._provider = SCHEMES[self._parts.scheme]
+        self._options = normalised(options, self._provider)
+        self.retry, self.traffic = retry, Traffic()
+        # With no credentials named, try unsigned first: a public bucket then needs no metadata service.
+        self._unsigned = not names_credentials(self._provider, self._options)
+        self._clients: dict[tuple[bool, float], Any] = {}
+        self._threads: ThreadPoolExecutor | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        learned = {"_unsigned": self._unsigned, "serves_ranges": self.serves_ranges}
+        return BucketStore, (self._url, self._options, self.retry), learned
+
+    def where(self, name: str = "") -> str:
+        path = self._parts.path if self._provider == "web" else "/" + self._url.partition("://")[2].partition("/")[2]
+        return f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}{path.rstrip('/')}/{name}".rstrip("/")
+
+    @forks.safe
+    def stat(self, name: str) -> Stat | None:
+        try:
+            found = self._request(name, lambda client: client.head(name))
+        except MissingError:
+            return None
+        return Stat(found["size"], f"{found['size']}-{found['e_tag']}-{found['last_modified']}")
+
+    @forks.safe
+    def stream(self, name: str) -> Iterator[bytes]:
+        delivered = failures = 0
+        while True:
+            resume = {"range": {"offset": delivered}} if delivered and self.serves_ranges else {}
+            position, before = delivered if resume else 0, delivered
+            try:
+                pieces = self._attempt(name, partial(_pieces, name=name, options=resume))
+                while piece := self._guarded(name, partial(next, pieces, b"")):
+                    self._count(size=len(piece))
+                    position += len(piece)
+                    if position > delivered:
+                        yield bytes(memoryview(piece)[delivered - position :])
+                        delivered = position
+                return
+            except PastEndError:
+                return
+            except NoRangesError:
+                self.serves_ranges = False
+            except PassingError as error:
+                failures = 1 if delivered > before else failures + 1
+                self.retry.after(failures, error)
+
+    @forks.safe
+    def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        found = [b""] * len(spans)
+        failed: dict[int, str] = {}
+
+        def serve(request: Request) -> None:
+            try:
+                for place, data in self._read(request, spans):
+                    found[place] = data
+            except GaveUpError as error:
+                failed.update(dict.fromkeys(request.places, str(error)))
+
+        try:
+            self._in_parallel(serve, coalesce(spans, whole_files=not self.serves_ranges))
+        except NoRangesError:
+            self.serves_ranges = False
+            return self.read_spans(spans)
+        if failed:
+            raise GaveUpError(failed[min(failed)], failed)
+        return found
+
+    @forks.safe
+    def list(self) -> Iterator[tuple[str, int]]:
+        self._check_bucket()
+        found = self._request("", lambda client: [(f["path"], f["size"]) for page in client.list() for f in page])
+        yield from (entry for entry in found if entry[0])  # consoles mark a folder by an object with its name
+
+    @contextmanager
+    def scratch(self) -> Iterator[IO[bytes]]:
+        try:
+            with tempfile.TemporaryFile() as file:
+                yield file
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write in {tempfile.gettempdir()}, where files wait for their upload: {error.strerror}. "
+                "Free some space or set TMPDIR, and run this again."
+            ) from None
+
+    def put(self, name: str, file: IO[bytes], *, replace: bool = True) -> bool:
+        self._check_bucket()
+        file.flush()
+        size = os.fstat(file.fileno()).st_size
+        # Only a single request can be conditional. Mapping the file keeps it out of our own memory.
+        single = size <= _LARGEST_SINGLE_PUT
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) if size else b""
+        if not replace and not single and self.stat(name):
+            return False
+        mode = "overwrite" if replace or not single else "create"
+        try:
+            silence = self.retry.timeout + size // _SLOWEST_UPLOAD
+            self._request(name, lambda client: client.put(name, content, mode=mode, use_multipart=not single), silence)
+        except ExistsError:
+            return False
+        except StorageError as error:
+            if mode != "create" or "HTTP 501" not in str(error):
+                raise
+            return not self.stat(name) and self.put(name, file)  # this server knows no conditional writes
+        return True
+
+    def delete(self, names: Iterable[str]) -> None:
+        self._check_bucket()
+
+        def remove(name: str) -> None:
+            with suppress(MissingError):
+                self._request(name, lambda client: client.delete(name))
+
+        remaining = iter(names)
+        while some := list(islice(remaining, 1000)):
+            self._in_parallel(remove, some)
+
+    def writing(self) -> AbstractContextManager[None]:
+        self._check_bucket()
+        return nullcontext()
+
+    def _read(self, request: Request, spans: Sequence[Span]) -> Iterator[tuple[int, bytes]]:
+        name, start, pieces = request.name, request.start, iter(list[bytes]())
+        if self.serves_ranges:
+            try:
+                data = memoryview(
+                    self._request(name, lambda client: client.get_range(name, start=start, end=request.end))
+                )
+            except PastEndError:
+                return
+            self._count(size=len(data))
+        else:
+            data, start, pieces = memoryview(b""), 0, self.stream(name)
+        for place in request.places:
+            _, offset, size = spans[place]
+            while start + len(data) < offset + size and (piece := next(pieces, None)):
+                passed = min(offset - start, len(data))
+                data, start = memoryview(bytes(data[passed:]) + piece), start + passed
+            yield place, bytes(data[offset - start : offset - start + size])
+
+    def _in_parallel(self, action: Callable[[T], None], items: Sequence[T]) -> None:
+        if len(items) == 1:
+            return action(items[0])
+        with self._lock:
+            self._threads = self._threads or ThreadPoolExecutor(_PARALLEL_REQUESTS, "shardfeed-request")
+        unwanted = threading.Event()
+
+        def run(item: T) -> None:
+            UNWANTED.set(unwanted)
+            if not unwanted.is_set():
+                action(item)
+
+        try:
+            for future in as_completed([self._threads.submit(run, item) for item in items]):
+                future.result()
+        finally:
+            unwanted.set()
+        return None
+
+    def _request(self, name: str, action: Callable[[Any], T], silence: float | None = None) -> T:
+        return self.retry.run(partial(self._attempt, name, action, silence))
+
+    def _attempt(self, name: str, action: Callable[[Any], T], silence: float | None = None) -> T:
+        unsigned = self._unsigned
+        client = self._client(unsigned, silence or self.retry.timeout)
+        self._count(requests=1)
+        try:
+            return self._guarded(name, partial(action, client))
+        except DeniedError:
+            if not unsigned:
+                raise
+        try:
+            result = self._guarded(name, partial(action, self._client(False, silence or self.retry.timeout)))
+        except PassingError:
+            raise DeniedError(
+                f"{self.where(name)} is not public, and no credentials were found: not in storage_options, the "
+                "environment or this machine's role. docs/object-storage.md shows how to give them."
+            ) from None
+        self._unsigned = False
+        return result
+
+    def _guarded(self, name: str, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except Exception as error:
+            fault = explain(error, self.where(name))
+        self._count(retries=isinstance(fault, PassingError))
+        raise fault  # out here, so that obstore's error, which may hold secrets, is not even its context
+
+    def _client(self, unsigned: bool, silence: float) -> Any:
+        forks.note_use()
+        with self._lock:
+            if (unsigned, silence) not in self._clients:
+                options = self._options | ({"skip_signature": True} if unsigned else {})
+                self._clients[unsigned, silence] = make_client(self._url, options, silence)
+            return self._clients[unsigned, silence]
+
+    def _count(self, requests: int = 0, size: int = 0, retries: int = 0) -> None:
+        with self._lock:
+            self.traffic.requests += requests
+            self.traffic.bytes += size
+            self.traffic.retries += retries
+
+    def _check_bucket(self) -> None:
+        if self._provider == "web":
+            raise ShardfeedError(
+                f"{self.where()} is on a web server, which shardfeed can only read from. "
+                "Use a folder, or an s3://, gs:// or az:// URL."
+            )
+
+
+def _pieces(client: Any, name: str, options: dict[str, Any]) -> Iterator[Any]:
+    pieces: Iterator[Any] = iter(client.get(name, options=options).stream(_PIECE))
+    return pieces
