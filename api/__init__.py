@@ -5,7 +5,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _PUBLIC = {
+    "converters.adopting": ["index"],
     "converters.convert": ["convert"],
+    "converters.source": ["Catalog", "Damage", "Sample", "Source"],
     "pipelines.batch": ["Batch"],
     "pipelines.dataset": ["Dataset"],
     "pipelines.draws": ["Draws"],
@@ -23,12 +25,18 @@ _PUBLIC = {
     "samplers.pk": ["PKSampler"],
     "samplers.sequential": ["SequentialSampler"],
     "samplers.shuffle": ["ShuffleSampler"],
+    "shards.fields": ["Member"],
     "shards.errors": ["ShardfeedError"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 if TYPE_CHECKING:
+    from .converters.adopting import index as index
     from .converters.convert import convert as convert
+    from .converters.source import Catalog as Catalog
+    from .converters.source import Damage as Damage
+    from .converters.source import Sample as Sample
+    from .converters.source import Source as Source
     from .pipelines.batch import Batch as Batch
     from .pipelines.dataset import Dataset as Dataset
     from .pipelines.draws import Draws as Draws
@@ -47,6 +55,7 @@ if TYPE_CHECKING:
     from .samplers.sequential import SequentialSampler as SequentialSampler
     from .samplers.shuffle import ShuffleSampler as ShuffleSampler
     from .shards.errors import ShardfeedError as ShardfeedError
+    from .shards.fields import Member as Member
 else:
     __all__ = sorted(_MODULES)
 

@@ -16,7 +16,7 @@ def arrange(entries: pa.Table, options: Options) -> list[Integers]:
     """The rows of `entries` for each shard, in stored order. It depends on the catalog alone, not on the content."""
     order, starts = _runs(entries, options)
     lengths = np.diff(starts, append=len(order))
-    sizes = np.add.reduceat(as_numpy(entries["size"])[order], starts) + lengths * _OVERHEAD
+    sizes = np.add.reduceat(_stored_sizes(entries, options)[order], starts) + lengths * _OVERHEAD
 
     shuffle = permutation(derive(options.seed, "runs"), len(starts))
     starts, lengths, sizes = starts[shuffle], lengths[shuffle], sizes[shuffle]
@@ -31,6 +31,13 @@ def arrange(entries: pa.Table, options: Options) -> list[Integers]:
     share = -(-total // _shard_count(total, options.shard_size))
     shard_of_run = (np.cumsum(sizes) - sizes // 2 - 1) // share
     return np.split(order, firsts[1:][np.diff(shard_of_run) != 0])
+
+
+def _stored_sizes(entries: pa.Table, options: Options) -> Integers:
+    if not options.resize:
+        return as_numpy(entries["size"]).clip(0, options.shard_size)
+    bytes_a_pixel = (1.7 if options.encode == "png" else 0.5) * (1 if options.square else 4 / 3)
+    return np.full(len(entries), int(sum(side * side * bytes_a_pixel + 768 for side in options.resize)))
 
 
 def _shard_count(size: int, shard_size: int) -> int:

@@ -3,15 +3,12 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from ..shards.errors import DataError, ShardfeedError, listed
+from ..shards.errors import DataError, ShardfeedError, differences, listed
 from ..shards.images import codec_versions
-from ..shards.index import as_numpy
 from ..shards.manifest import FORMAT, Manifest
 from ..shards.sealing import seal
 from ..shards.storage.store import Store
@@ -19,13 +16,12 @@ from ..shards.writer import WrittenShard
 from . import entries
 from .arranging import arrange
 from .destination import Destination
-from .executors import Jobs
-from .options import Options
+from .executors import Executor
+from .options import Options, Reading
 from .packing import DIGEST_RANGE, ShardTask
 from .progress import phase
+from .selecting import wanted_rows
 from .source import Catalog, Damage, Source
-
-Executor = Callable[[Jobs[Any], int], Iterator[tuple[int, Any]]]  # runs jobs, of which there are so many
 
 _DAMAGE_SHOWN = 20
 _log = logging.getLogger("shardfeed")
@@ -46,14 +42,40 @@ class DamagedSourceError(DataError):
         return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
 
 
+@dataclass(frozen=True)
+class Converted:
+    """What `convert` or `index` made."""
+
+    release_id: str
+    samples: int
+    identities: int
+    shards: int
+    size: int
+    skipped: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Converted":
+        counts, size = manifest.counts, sum(file.size for file in (*manifest.shards, *manifest.files))
+        return cls(
+            manifest.release_id, counts["samples"], counts["identities"], len(manifest.shards), size, counts["skipped"]
+        )
+
+
 class Conversion:
-    def __init__(self, source: Source, store: Store, options: Options, executor: Executor, progress: bool) -> None:
-        self._source, self._options, self._executor, self._progress = source, options, executor, progress
+    def __init__(
+        self, source: Source, store: Store, reading: Reading, options: Options, executor: Executor, progress: bool
+    ) -> None:
+        self._source, self._options, self._limits = source, options, reading.limits
+        self._executor, self._progress = executor, progress
         with phase("Listing the source", None, progress):
-            self._catalog = _checked(source.catalog())
-        self._shards = arrange(self._catalog.entries, options)
-        digest = hashlib.sha256(repr((entries.digest(self._catalog.entries), self._catalog.damage)).encode())
-        recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **options.to_json()}
+            self._catalog = checked_catalog(source.catalog())
+        table = self._catalog.entries
+        if (wanted := wanted_rows(table, options)) is None:
+            self._shards = arrange(table, options)
+        else:
+            self._shards = [wanted[rows] for rows in arrange(table.take(wanted), options)]
+        digest = hashlib.sha256(ascii((entries.digest(table), self._catalog.damage)).encode())
+        recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **reading.to_json(), **options.to_json()}
         if options.reencodes:
             recipe["codecs"] = codec_versions()
         self._destination = Destination(store, recipe)
@@ -78,6 +100,8 @@ class Conversion:
         if manifest is None:
             return None
         store = self._destination.store
+        if manifest.counts["skipped"] and (changes := differences(manifest.made["limits"], asdict(self._limits))):
+            raise self._destination.occupied(f"another release ({changes})")
         digest = sum(self._source_digests(range(len(self._shards))).values()) % DIGEST_RANGE
         if f"{digest:032x}" != manifest.made["source"]["digest"]:
             raise self._destination.occupied("another release (the source has changed)")
@@ -92,7 +116,7 @@ class Conversion:
     def _resumable(self, overwrite: bool) -> set[int]:
         """Claim the destination, and return the shards that need not be written again."""
         destination, stamp = self._destination, self._catalog.stamp
-        finished = destination.finished_shards(len(self._shards)) if destination.claim(overwrite) else {}
+        finished = destination.finished_shards(len(self._shards), self._limits) if destination.claim(overwrite) else {}
         if finished and not destination.source_vouched_for(stamp) and self._source_digests(finished) != finished:
             if not overwrite:
                 raise destination.occupied("an unfinished conversion, and the source has changed since")
@@ -121,7 +145,8 @@ class Conversion:
 
     def _task(self, number: int) -> ShardTask:
         rows = self._shards[number]
-        return ShardTask(number, self._source, self._catalog.entries.take(rows), rows, self._options, self._destination)
+        taken = self._catalog.entries.take(rows)
+        return ShardTask(number, self._source, taken, rows, self._options, self._limits, self._destination)
 
     def _seal(self, skip_damage: bool) -> Manifest:
         damage, digest = list(self._catalog.damage), 0
@@ -129,7 +154,7 @@ class Conversion:
             receipt = self._destination.receipt(number)
             damage += receipt.damage
             digest += receipt.source_digest
-        damage.sort(key=lambda item: (len(item.key), item.key, item.reason))
+        damage.sort(key=Damage.order)
         if damage and not skip_damage:
             raise self._unfinished_by(damage)
 
@@ -141,10 +166,15 @@ class Conversion:
         return seal(
             self._destination.create,
             written,
-            names=_identity_names(self._catalog.entries),
+            names=entries.identity_names(self._catalog.entries),
             run_length=self._options.run_length,
             block_size=self._options.block_size,
-            made={"shardfeed": version("shardfeed"), "source": source, "recipe": self._destination.recipe},
+            made={
+                "shardfeed": version("shardfeed"),
+                "source": source,
+                "recipe": self._destination.recipe,
+                "limits": asdict(self._limits),
+            },
             skipped=[{"key": item.key, "reason": item.reason} for item in damage],
         )
 
@@ -155,20 +185,12 @@ class Conversion:
         return DamagedSourceError(damage, advice)
 
 
-def _checked(catalog: Catalog) -> Catalog:
+def checked_catalog(catalog: Catalog) -> Catalog:
     for warning in catalog.warnings:
         _log.warning(warning)
     if len(catalog.entries) == 0:
         if catalog.damage:
             raise DamagedSourceError(catalog.damage, "No sound sample is left to convert. Check the source.")
-        raise ShardfeedError("The source holds no samples. Check its path.")
+        raise ShardfeedError("The source holds no samples. Check its path, and --format.")
     catalog.entries = entries.standardised(catalog.entries).combine_chunks()
     return catalog
-
-
-def _identity_names(table: pa.Table) -> pa.Table | None:
-    if "identity_name" not in table.column_names:
-        return None
-    named = np.flatnonzero(as_numpy(table["identity"].is_valid()))
-    firsts = named[np.unique(as_numpy(table["identity"])[named], return_index=True)[1]]
-    return pa.table({"identity": table["identity"].take(firsts), "name": table["identity_name"].take(firsts)})

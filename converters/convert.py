@@ -2,35 +2,24 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ..shards.cores import usable_cores
-from ..shards.errors import ShardfeedError, check_choice, check_integer
+from ..shards.errors import ShardfeedError, check_choice
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
 from ..shards.storage.store import Store
-from .conversion import Conversion
-from .executors import run_locally
-from .options import Options
+from .cluster import on_ray
+from .conversion import Conversion, Converted
+from .executors import local_executor
+from .options import Limits, Options, Reading, sides
 from .source import Source
 from .sources.aligned import AlignedSource
-from .sources.detect import open_source
-
-
-@dataclass(frozen=True)
-class Converted:
-    """What `convert` made."""
-
-    release_id: str
-    samples: int
-    identities: int
-    shards: int
-    size: int
-    skipped: int
+from .sources.detect import OpenStore, open_source
 
 
 def convert(
@@ -39,26 +28,50 @@ def convert(
     *,
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
-    workers: int | None = None,
+    format: str | None = None,
+    resolutions: int | Iterable[int] | None = None,
+    identity_from: str | None = None,
+    path_column: str | None = None,
+    image_root: Location | None = None,
+    min_samples: int = 1,
+    limit: int | None = None,
+    resize: int | Iterable[int] | None = None,
+    square: bool = False,
+    swap_rb: bool = False,
+    encode: Literal["jpg", "png", "webp"] | None = None,
+    quality: int = 95,
     shard_size: int | str = "100MB",
     block_size: int | str = "2MB",
     run_length: int = 32,
     seed: int = 0,
-    swap_rb: bool = False,
-    encode: Literal["jpg", "png", "webp"] | None = None,
-    quality: int = 95,
     max_pixels: int = 250_000_000,
+    max_record_size: int | str = "256MB",
+    max_nesting: int = 64,
+    workers: int | None = None,
+    executor: Literal["local", "ray"] = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     attempts: int = 8,
     progress: bool | None = None,
 ) -> Converted:
     """Convert `source` into a release at `out`, or finish a conversion that was begun there.
 
-    `source` is a path, or a mapping from field names to the paths of aligned sources. The options are those of
-    `shardfeed convert`, described in docs/converting.md. Progress is shown on a terminal, or as `progress` says.
+    `source` is a path, URL or brace pattern, a `Source` of your own, or a mapping from field names to aligned sources.
+    The options are those of `shardfeed convert`, described in docs/converting.md. Progress is shown on a terminal,
+    or as `progress` says.
     """
     check_choice("on_error", on_error, ("fail", "skip"))
-    processes = usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
+    check_choice("executor", executor, ("local", "ray"))
+    if ray_address and executor != "ray":
+        raise ShardfeedError("--ray-address is for a Ray cluster. Add --executor ray.")
+    reading = Reading(
+        format=format,
+        resolutions=sides("resolutions", resolutions),
+        identity_from=identity_from,
+        path_column=path_column,
+        image_root=os.path.abspath(os.path.expanduser(image_root)) if image_root else None,
+        limits=Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting),
+    )
     options = Options(
         shard_size=parse_size("shard_size", shard_size),
         block_size=parse_size("block_size", block_size),
@@ -67,41 +80,38 @@ def convert(
         swap_rb=swap_rb,
         encode=encode,
         quality=quality,
-        max_pixels=max_pixels,
+        resize=sides("resize", resize),
+        square=square,
+        min_samples=min_samples,
+        limit=limit,
     )
-    store = open_store(out, storage_options, Retry(attempts))
+    store_at = partial(open_store, options=storage_options, retry=Retry(attempts))
+    store, local = store_at(out), local_executor(workers)
 
     def opened(given: Location | Source) -> Source:
         if isinstance(given, Source):
             return given
-        _check_apart(given, store)
-        return open_source(given)
+        found = open_source(given, reading, store_at)
+        _check_apart(given, store, store_at)
+        return found
 
     if isinstance(source, Mapping):
         source = AlignedSource({field: opened(given) for field, given in source.items()})
-    conversion = Conversion(
-        opened(source),
-        store,
-        options,
-        lambda jobs, count: run_locally(jobs, min(processes, count)),
-        sys.stderr.isatty() if progress is None else progress,
-    )
-    manifest = conversion.run(skip_damage=on_error == "skip", overwrite=overwrite)
-    return Converted(
-        release_id=manifest.release_id,
-        samples=manifest.counts["samples"],
-        identities=manifest.counts["identities"],
-        shards=len(manifest.shards),
-        size=sum(file.size for file in (*manifest.shards, *manifest.files)),
-        skipped=manifest.counts["skipped"],
-    )
+    source = opened(source)
+    with on_ray(ray_address, workers) if executor == "ray" else nullcontext(local) as run:
+        conversion = Conversion(
+            source, store, reading, options, run, sys.stderr.isatty() if progress is None else progress
+        )
+        return Converted.of(conversion.run(skip_damage=on_error == "skip", overwrite=overwrite))
 
 
-def _check_apart(source: Location, store: Store) -> None:
-    if store.remote or not isinstance(source, str | os.PathLike):
+def _check_apart(source: Location, store: Store, store_at: OpenStore) -> None:
+    if os.fspath(source).startswith("pipe:"):
         return
-    origin, out = Path(source).expanduser().resolve(), Path(store.where()).resolve()
-    if out.is_relative_to(origin) or origin.is_relative_to(out):
+    origin, out = (
+        each.where() if each.remote else os.path.realpath(each.where()) for each in (store_at(os.fspath(source)), store)
+    )
+    if Path(out).is_relative_to(origin) or Path(origin).is_relative_to(out):
         raise ShardfeedError(
             f"The release {out} and the source {origin} overlap, and a source is never written to. "
             "Put the release in a folder of its own, outside the source."

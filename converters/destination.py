@@ -17,6 +17,7 @@ from ..shards.errors import DataError, ShardfeedError, differences, listed
 from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest
 from ..shards.storage.retry import MissingError
 from ..shards.storage.store import CLAIM, UNFINISHED, Store
+from .options import Limits
 from .receipts import Receipt
 from .source import Damage
 
@@ -43,11 +44,11 @@ class Destination:
 
     def claim(self, overwrite: bool) -> bool:
         """Make the place ours. True if an earlier run of this recipe had claimed it."""
-        claimed = self._claimed()
+        claimed, names = self._claimed(), [name for name, _ in self.store.list()]
         if claimed == self.recipe:
-            self.store.delete([MANIFEST])
+            # Half-written files of a killed run would take the room that a full disk has just been given.
+            self.store.delete([MANIFEST, *(name for name in names if _unfinished(name) and name.endswith(".tmp"))])
             return True
-        names = [name for name, _ in self.store.list()]
         if overwrite:
             self.clear(names)
         elif claimed is not None:
@@ -103,7 +104,7 @@ class Destination:
             self.store.put(name, file)
         return self.store.where(name)
 
-    def finished_shards(self, count: int) -> dict[int, int]:
+    def finished_shards(self, count: int, limits: Limits) -> dict[int, int]:
         """The source digests of the shards that an earlier run finished, by number."""
         sizes = dict(self.store.list())
         digests = {}
@@ -114,7 +115,7 @@ class Destination:
                 except DataError:
                     continue
                 shard = receipt.written.shard
-                if not shard.samples or sizes.get(shard.path) == shard.size:
+                if receipt.holds_under(limits) and (not shard.samples or sizes.get(shard.path) == shard.size):
                     digests[number] = receipt.source_digest
         return digests
 
@@ -134,12 +135,14 @@ class Destination:
         self.store.delete(n for n in names if _unfinished(n) or (_SHARD.fullmatch(n) and n not in kept))
 
     def _claimed(self) -> Any:
-        try:
-            return json.loads(self.store.read(CLAIM))
-        except MissingError:
-            return None
-        except ValueError:
-            return {}
+        for _ in range(self.store.retry.attempts):
+            try:
+                return json.loads(self.store.read(CLAIM))
+            except MissingError:
+                return None
+            except ValueError:  # perhaps garbled on the way
+                continue
+        return {}
 
     def _check_claim(self) -> None:
         # A bucket's answer can be garbled on the way, so one mismatch proves nothing.

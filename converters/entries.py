@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..shards import index
@@ -29,6 +30,24 @@ def standardised(entries: pa.Table) -> pa.Table:
 
 def user_columns(entries: pa.Table) -> list[str]:
     return [name for name in entries.column_names if name not in _TYPES and not name.startswith("_")]
+
+
+def key_of(ordinal: int) -> str:
+    """A sample's key is its place in the source, so it stays the same under any seed, shard size or selection."""
+    return f"{ordinal:09d}"
+
+
+def index_rows(entries: pa.Table, keys: list[str]) -> pa.Table:
+    rows = entries.select(["source_key", "identity", "group", "position", *user_columns(entries)])
+    return rows.add_column(0, "key", pa.array(keys, pa.string()))
+
+
+def identity_names(entries: pa.Table) -> pa.Table | None:
+    if "identity_name" not in entries.column_names:
+        return None
+    named = np.flatnonzero(index.as_numpy(entries["identity"].is_valid()))
+    firsts = named[np.unique(index.as_numpy(entries["identity"])[named], return_index=True)[1]]
+    return pa.table({"identity": entries["identity"].take(firsts), "name": entries["identity_name"].take(firsts)})
 
 
 def digest(entries: pa.Table) -> list[str]:

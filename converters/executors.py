@@ -6,22 +6,30 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from multiprocessing.connection import Connection, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cloudpickle
 
 from ..shards.children import Child, Failure
-from ..shards.errors import ShardfeedError
+from ..shards.cores import usable_cores
+from ..shards.errors import ShardfeedError, check_integer
 
 T = TypeVar("T")
 
 Jobs = Iterable[tuple[int, Callable[[], T]]]  # a shard's number, and what to do for it
 
+Executor = Callable[[Jobs[Any], int], Iterator[tuple[int, Any]]]  # runs jobs, of which there are so many
+
 DEATHS_A_SHARD = 3
 _log = logging.getLogger("shardfeed")
 
 
-def run_locally(jobs: Jobs[T], workers: int) -> Iterator[tuple[int, T]]:
+def local_executor(workers: int | None) -> Executor:
+    most = usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
+    return lambda jobs, count: _run_locally(jobs, min(most, count))
+
+
+def _run_locally(jobs: Jobs[T], workers: int) -> Iterator[tuple[int, T]]:
     """Results as they come. A job is taken from `jobs` only when a worker is free, since each holds its entries."""
     if workers <= 1:
         yield from ((number, job()) for number, job in jobs)

@@ -15,10 +15,11 @@ from ..samplers.randomness import Integers
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.fields import Member
 from ..shards.manifest import shard_path
+from ..shards.sizes import format_size
 from ..shards.writer import ShardWriter
 from .destination import Destination
-from .entries import each, user_columns
-from .options import Options
+from .entries import each, index_rows, key_of, user_columns
+from .options import Limits, Options
 from .preparing import prepare
 from .receipts import Receipt
 from .source import Damage, Entry, Sample, Source
@@ -32,14 +33,15 @@ class ShardTask:
     number: int
     source: Source
     entries: pa.Table
-    ordinals: Integers  # of the entries in the whole catalog; a sample's key is its ordinal
+    ordinals: Integers  # of the entries in the whole catalog
     options: Options
+    limits: Limits
     destination: Destination
 
     def write(self) -> None:
         kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
         described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
-        keys = [f"{ordinal:09d}" for ordinal in self.ordinals.tolist()]
+        keys = list(map(key_of, self.ordinals.tolist()))
         with self.destination.store.scratch() as file:
             writer = ShardWriter(file)
             # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
@@ -54,10 +56,10 @@ class ShardTask:
                     elif isinstance(sample, Sample):
                         writer.add(keys[place], members, _metadata(entry, sample, described))
                         kept[place] = True
-            written = writer.finish(shard_path(self.number), self._rows(keys).filter(kept))
+            written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
             if kept.any():
                 self.destination.commit(written.shard.path, file)
-        self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE))
+        self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits))
 
     def source_digest(self) -> int:
         """Read the samples again, to see whether the source has changed."""
@@ -65,11 +67,13 @@ class ShardTask:
 
     def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
         ours, theirs = tee(each(self.entries))
-        samples = iter(self.source.read(theirs))
+        samples = iter(self.source.read(entry for entry in theirs if not too_large(entry, self.limits)))
         for entry in ours:
-            if (sample := next(samples, None)) is None:
+            reason = too_large(entry, self.limits)
+            sample = Damage(entry["source_key"], reason) if reason else next(samples, None)
+            if not isinstance(sample, Sample | Damage):
                 raise ShardfeedError(
-                    f"{type(self.source).__name__}.read() stopped before {entry['source_key']!r}. "
+                    f"{type(self.source).__name__}.read() gave {type(sample).__name__} for {entry['source_key']!r}. "
                     "It must yield a Sample or a Damage for every entry."
                 )
             yield entry, sample
@@ -78,16 +82,18 @@ class ShardTask:
     def _prepared(self, sample: Sample | Damage) -> dict[str, Member] | str:
         """The members to store, or why there are none."""
         try:
-            return sample.reason if isinstance(sample, Damage) else prepare(sample, self.options)
+            return sample.reason if isinstance(sample, Damage) else prepare(sample, self.options, self.limits)
         except DataError as error:
             return str(error)
 
     def _has(self, column: str) -> bool:
         return column in self.entries.column_names and self.entries[column].null_count < len(self.entries)
 
-    def _rows(self, keys: list[str]) -> pa.Table:
-        rows = self.entries.select(["source_key", "identity", "group", "position", *user_columns(self.entries)])
-        return rows.add_column(0, "key", pa.array(keys, pa.string()))
+
+def too_large(entry: Entry, limits: Limits) -> str | None:
+    if entry["size"] <= limits.max_record_size:
+        return None
+    return f"it has {format_size(entry['size'])}; raise --max-record-size to keep it"
 
 
 def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:

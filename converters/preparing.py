@@ -1,31 +1,65 @@
-"""From a source's sample to the members that are stored: validated, and re-encoded where asked."""
+"""From a source's sample to the members that are stored: validated, and resized or re-encoded where asked."""
+
+import re
 
 import numpy as np
 
 from ..shards import images
 from ..shards.errors import DataError
 from ..shards.fields import Member
-from .options import Options
+from ..shards.resampling import resize, size_with_short_side
+from .options import Limits, Options
 from .source import Sample
 
+_RESOLUTION = re.compile(r"r\d+")
 
-def prepare(sample: Sample, options: Options) -> dict[str, Member]:
+
+def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Member]:
     """Raises `DataError` if the sample is unsound."""
     members = {}
     for field, content in sample.fields.items():
         try:
-            members[field] = content if isinstance(content, Member) else _image(content, options)
+            if isinstance(content, Member):
+                members[field] = content
+            elif not options.reencodes:
+                members[field] = validated(content, limits)
+            elif not options.resize or _is_largest(field, sample):
+                members |= _reencoded(field, validated(content, limits), options, limits)
         except DataError as error:
             raise DataError(f"{field}: {error}" if len(sample.fields) > 1 else str(error)) from None
     return members
 
 
-def _image(data: bytes, options: Options) -> Member:
-    extension, width, height = images.validate(data, options.max_pixels)
-    if options.reencodes:
-        pixels = images.decode(data)
-        if options.swap_rb:
-            pixels = np.ascontiguousarray(pixels[..., ::-1])
-        extension = options.encode or (extension if extension in ("jpg", "webp") else "png")
-        data = images.encode(pixels, extension, options.quality)
+def validated(data: bytes, limits: Limits) -> Member:
+    extension, width, height = images.validate(data, limits.max_pixels)
     return Member(data, "image", extension, "uint8", width, height)
+
+
+def _is_largest(field: str, sample: Sample) -> bool:
+    """Of a source's own resolutions, only the largest is resized."""
+    own = [int(name[1:]) for name in sample.fields if _RESOLUTION.fullmatch(name)]
+    return not _RESOLUTION.fullmatch(field) or int(field[1:]) == max(own)
+
+
+def _reencoded(field: str, member: Member, options: Options, limits: Limits) -> dict[str, Member]:
+    pixels = images.decode(member.data)
+    if options.swap_rb:
+        pixels = np.ascontiguousarray(pixels[..., ::-1])
+    height, width = pixels.shape[:2]
+    if options.square:
+        side = min(height, width)
+        pixels = pixels[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+        height = width = side
+
+    versions = {} if options.resize else {field: pixels}
+    for side in options.resize:
+        name = f"r{side}" if field == "image" or _RESOLUTION.fullmatch(field) else f"{field}_r{side}"
+        size = size_with_short_side(height, width, side)
+        images.check_pixels(size[1], size[0], limits.max_pixels)
+        versions[name] = resize(pixels, *size, "lanczos")
+
+    extension = options.encode or (member.extension if member.extension in ("jpg", "webp") else "png")
+    return {
+        name: Member(images.encode(each, extension, options.quality), "image", extension, "uint8", *each.shape[1::-1])
+        for name, each in versions.items()
+    }

@@ -9,6 +9,7 @@ import pyarrow as pa
 from ..shards.fields import Field
 from ..shards.manifest import Shard
 from ..shards.writer import WrittenShard
+from .options import Limits
 from .source import Damage
 
 
@@ -17,6 +18,10 @@ class Receipt:
     written: WrittenShard
     damage: list[Damage]
     source_digest: int
+    limits: Limits
+
+    def holds_under(self, limits: Limits) -> bool:
+        return limits == self.limits or (limits.admit_all_of(self.limits) and not self.damage)
 
     def to_bytes(self) -> bytes:
         """A digest, a line of JSON, and the shard's rows as an Arrow stream."""
@@ -25,6 +30,7 @@ class Receipt:
             "fields": {name: asdict(field) for name, field in self.written.fields.items()},
             "damage": [(damage.key, damage.reason) for damage in self.damage],
             "source_digest": self.source_digest,
+            "limits": asdict(self.limits),
         }
         rows = pa.BufferOutputStream()
         with pa.ipc.new_stream(rows, self.written.rows.schema) as stream:
@@ -41,4 +47,6 @@ class Receipt:
         notes = json.loads(data[32:end])
         fields = {n: Field(f["kind"], f["dtype"], tuple(f["extensions"])) for n, f in notes["fields"].items()}
         written = WrittenShard(Shard(**notes["shard"]), fields, pa.ipc.open_stream(data[end + 1 :]).read_all())
-        return cls(written, [Damage(*damage) for damage in notes["damage"]], notes["source_digest"])
+        return cls(
+            written, [Damage(*damage) for damage in notes["damage"]], notes["source_digest"], Limits(**notes["limits"])
+        )

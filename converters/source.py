@@ -18,6 +18,9 @@ class Damage:
     key: str
     reason: str
 
+    def order(self) -> tuple[int, str, str]:
+        return len(self.key), self.key, self.reason
+
 
 @dataclass(slots=True)
 class Sample:

@@ -4,12 +4,9 @@ import logging
 import math
 import shutil
 import tempfile
-import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from os import getpid
 
 import numpy as np
 
@@ -22,10 +19,10 @@ from ..shards.cache.settings import CacheSettings
 from ..shards.cache.units import Units
 from ..shards.children import Child
 from ..shards.errors import ShardfeedError
-from ..shards.mapped import temporary_folder
 from ..shards.reader import Members
 from ..shards.release import Release
 from ..shards.sizes import format_size
+from ..shards.temporary import TemporaryFolder, temporary_folder
 from .costs import Costs
 from .ranks import local_ranks
 
@@ -44,7 +41,7 @@ class Caching:
         self._passes = self._deaths = 0
         self._child: Child | None = None
         self._folder: str | None = None  # while a pass uses the cache
-        self._temporary: weakref.finalize[..., Caching] | None = None
+        self._temporary: TemporaryFolder | None = None
         self._size = self._done = 0
         self._schedule: Schedule | None = None
         self._ready: float = math.inf
@@ -102,7 +99,7 @@ class Caching:
         if self._child:
             self._child.close()
         if self._temporary:
-            self._temporary()
+            self._temporary.remove()
         self._child = self._temporary = self._folder = self._schedule = None
 
     @cached_property
@@ -169,9 +166,8 @@ class Caching:
     def _make_folder(self) -> str:
         if self._settings.folder:
             return str(self._settings.folder)
-        folder = tempfile.mkdtemp(prefix="window-", dir=temporary_folder())
-        self._temporary = weakref.finalize(self, _remove, folder, getpid())
-        return folder
+        self._temporary = TemporaryFolder("window")
+        return str(self._temporary.path)
 
     def _receive(self, child: Child, schedule: Schedule) -> None:
         try:
@@ -203,9 +199,3 @@ class Caching:
         if (kind := message[-40:]) not in self._warned:
             self._warned.add(kind)
             _log.warning(message)
-
-
-def _remove(folder: str, owner: int) -> None:
-    if getpid() == owner:
-        with suppress(OSError):
-            shutil.rmtree(folder)

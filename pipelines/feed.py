@@ -35,6 +35,7 @@ class Share(NamedTuple):
 class Feed:
     view: View
     fields: list[str]
+    columns: list[str]
     share: Share
     pool: Pool
     caching: Caching
@@ -99,7 +100,7 @@ class Feed:
                 entries[f"{name}_key"] = list(members[name].keys)
             else:
                 members[name] = self._locate(name, rows, entries["key"])
-        entries |= {name: index.array(name)[rows].astype(np.int64) for name in ("identity", "label")}
+        entries |= {name: index.values(name, rows) for name in ("identity", "label", *self.columns)}
         return Task(self.share.epoch, number, step.places, step.groups, entries | step.extras, members)
 
     def _locate(self, field: str, rows: Integers, keys: list[str] | None) -> Members:

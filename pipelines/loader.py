@@ -11,7 +11,7 @@ import torch
 from ..samplers.plan import Plan, Sampler
 from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_choice, check_integer, listed
-from .batch import Batch
+from .batch import Batch, field_names
 from .caching import Caching
 from .costs import Costs
 from .dataset import Dataset
@@ -31,7 +31,8 @@ class Loader:
     """Batches of `data` in the order that `sampler` plans, each put through `stages` (by default just `Decode`).
 
     A batch depends only on the release, sampler, stages, seed, epoch and step. A finished pass advances the epoch.
-    After a `break`, the next pass begins the same epoch again.
+    After a `break`, the next pass begins the same epoch again. `columns` names further columns of the index to put
+    into each batch.
 
     `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead. By default the node's
     cores are shared among its ranks. `rank` and `world_size` default to torch.distributed's, then the environment's.
@@ -50,6 +51,7 @@ class Loader:
         sampler: Sampler,
         stages: Sequence[Stage] | None = None,
         *,
+        columns: str | Sequence[str] = (),
         seed: int = 0,
         workers: int | None = None,
         prefetch: int = 3,
@@ -80,6 +82,11 @@ class Loader:
             normalize_later=self._device.type == "cuda",
         )
         self._fields = list(self._pipeline.kinds)
+        self._columns = field_names(columns, ())
+        if unknown := [name for name in self._columns if name not in self._view.release.index.table.column_names]:
+            raise ShardfeedError(
+                f"columns names {unknown[0]!r}, but the index has {listed(data.index.column_names, 30)}."
+            )
         self._epoch = self._step = 0
         self._restored = False  # whether the next pass starts at `_step`
         self._set_up()
@@ -227,7 +234,16 @@ class Loader:
             self._pool = (
                 ProcessPool(pipeline, workers, self._prefetch, self._costs) if workers else InlinePool(pipeline)
             )
-        feed = Feed(self._view, self._fields, self._share(), self._pool, self._caching, self._replacer, self._costs)
+        feed = Feed(
+            self._view,
+            self._fields,
+            self._columns,
+            self._share(),
+            self._pool,
+            self._caching,
+            self._replacer,
+            self._costs,
+        )
         return self._delivery(feed.batches(self._step))
 
     def _state(self, sampler: Sampler) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,27 @@ from PIL import Image, PngImagePlugin, UnidentifiedImageError
 from .errors import DataError, ShardfeedError
 
 Pixels = NDArray[np.uint8]
+
+EXTENSIONS = frozenset(
+    {
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "webp",
+        "gif",
+        "bmp",
+        "tif",
+        "tiff",
+        "avif",
+        "jp2",
+        "ppm",
+        "pgm",
+        "pbm",
+        "pnm",
+    }
+)
 
 _JPEG = b"\xff\xd8\xff"
 _JPEG_SEGMENTS = {0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # frame headers, tables, notes
@@ -54,6 +74,14 @@ def validate(data: bytes, max_pixels: int) -> ImageInfo:
         return ImageInfo(_EXTENSIONS.get(name, name.lower()), image.width, image.height)
 
 
+def has_signature(start: bytes) -> bool:
+    """Whether data that starts so is one of the common kinds of image."""
+    return start.startswith((_JPEG, b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")) or start[8:12] in (
+        b"WEBP",
+        b"avif",
+    )
+
+
 def check_pixels(width: int, height: int, max_pixels: int) -> None:
     if width * height > max_pixels:
         raise DataError(
@@ -79,7 +107,7 @@ def decode(data: bytes) -> Pixels:
 
 
 def encode(pixels: Pixels, extension: str, quality: int) -> bytes:
-    """RGB or one-channel pixels as `jpg`, `png` or `webp`. WebP is lossless at quality 100."""
+    """Pixels of one, three or four channels as `jpg`, `png` or `webp`. WebP is lossless at quality 100."""
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     image, file = Image.fromarray(pixels), io.BytesIO()
@@ -97,6 +125,8 @@ def encode(pixels: Pixels, extension: str, quality: int) -> bytes:
 
 def codec_versions() -> dict[str, str]:
     """The libraries on which re-encoded bytes depend."""
+    from importlib.metadata import version  # slow to import, and workers never need it
+
     return {name: version(name) for name in ("cykooz.resizer", "pillow", "simplejpeg")}
 
 

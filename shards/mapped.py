@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from .errors import DataError, ShardfeedError
 from .index import as_numpy
+from .temporary import temporary_folder
 
 _LAYOUT = 1  # of the copies; part of their name, so that versions of shardfeed can share a node
 _KEEP_SECONDS = 7 * 24 * 3600
@@ -59,6 +60,15 @@ class MappedIndex:
             self._arrays[name] = np.frombuffer(column.buffers()[1], str(column.type), len(column))
         return self._arrays[name]
 
+    def values(self, name: str, rows: NDArray[Any]) -> NDArray[Any] | list[str | None]:
+        """Any column's values for some rows, in the types of a batch. Nulls are -1, NaN, False or None."""
+        column = self.table[name].chunk(0)
+        if pa.types.is_integer(column.type):
+            return np.asarray(self.array(name)[rows], np.int64)
+        if pa.types.is_large_string(column.type):
+            return list(column.take(rows).to_pylist())
+        return np.array(as_numpy(column.take(rows), np.nan if pa.types.is_floating(column.type) else False))
+
     def bounds(self, column: str) -> NDArray[Any]:
         """For `shard`, `block` or `run`: the first row of each, and then the number of rows."""
         numbers = self.array(column)
@@ -85,15 +95,6 @@ class MappedIndex:
         """Straight from the buffers: Arrow's `take` costs several times as much for a step's few rows."""
         starts, ends = self._key_bounds[rows].tolist(), self._key_bounds[rows + 1].tolist()
         return [str(self._key_text[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
-
-
-def temporary_folder() -> Path:
-    """This user's folder for what shardfeed can fetch or make again."""
-    folder = Path(tempfile.gettempdir(), f"shardfeed-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise ShardfeedError(f"{folder} belongs to another user. Remove it, or set TMPDIR to another folder.")
-    return folder
 
 
 def _map(folder: Path) -> pa.Table:

@@ -2,6 +2,8 @@
 
 import io
 import json
+import zipfile
+import zlib
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ def decode_member(kind: str, data: bytes) -> Any:
             return int(data)
         if kind == "bytes":
             return data
-        return np.load(io.BytesIO(data), allow_pickle=False)
-    except (ValueError, EOFError, RecursionError) as error:
+        arrays = np.load(io.BytesIO(data), allow_pickle=False)
+        return arrays if isinstance(arrays, np.ndarray) else dict(arrays)  # .npy or .npz
+    except (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"the data is not readable {kind} ({error})") from None

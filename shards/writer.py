@@ -48,18 +48,20 @@ class MemberTable:
         checksum = xxh3_64_intdigest(member.data)
         self._numbers[field].extend((row, offset, len(member.data), checksum, member.width or 0, member.height or 0))
 
-    def columns(self, count: int) -> dict[str, pa.Array]:
-        columns = {}
+    def beside(self, rows: pa.Table) -> pa.Table:
+        """`rows` with the member columns added."""
         for field, numbers in self._numbers.items():
-            rows, *parts = np.frombuffer(numbers, np.uint64).reshape(-1, 6).T
-            absent = np.ones(count, bool)
-            absent[rows] = False
+            places, *parts = np.frombuffer(numbers, np.uint64).reshape(-1, 6).T
+            absent = np.ones(len(rows), bool)
+            absent[places] = False
             for (part, kind), given in zip(MEMBER_COLUMNS.items(), parts, strict=True):
-                values = np.zeros(count, np.uint64)
-                values[rows] = given
+                if (name := f"{field}_{part}") in rows.column_names:
+                    raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
+                values = np.zeros(len(rows), np.uint64)
+                values[places] = given
                 nulls = values == 0 if part in ("width", "height") else absent
-                columns[f"{field}_{part}"] = pa.array(values, mask=nulls).cast(kind)
-        return columns
+                rows = rows.append_column(name, pa.array(values, mask=nulls).cast(kind))
+        return rows
 
 
 class ShardWriter:
@@ -71,7 +73,12 @@ class ShardWriter:
 
     def add(self, key: str, members: Mapping[str, Member], metadata: Mapping[str, Any]) -> None:
         sizes = {name: {"width": m.width, "height": m.height} for name, m in members.items() if m.kind == "image"}
-        text = _to_json({**metadata, "images": sizes}).encode()
+        try:
+            text = _to_json({**metadata, "images": sizes}).encode()
+        except (TypeError, ValueError) as error:
+            raise ShardfeedError(
+                f"The metadata of {metadata['source_key']!r} is not JSON ({error}). Fix the source."
+            ) from None
         for field, member in (*members.items(), (METADATA, Member(text, "json", "json"))):
             suffix = self._suffixes.get((field, member.extension))
             if suffix is None:
@@ -82,11 +89,9 @@ class ShardWriter:
     def finish(self, path: str, rows: pa.Table) -> WrittenShard:
         """End the shard. `rows` has the sample columns of what was added, in that order."""
         sha256 = self._tar.finish()
-        for name, column in self._members.columns(self._count).items():
-            if name in rows.column_names:
-                raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
-            rows = rows.append_column(name, column)
-        return WrittenShard(Shard(path, self._tar.size, sha256, self._count), self._members.fields, rows)
+        return WrittenShard(
+            Shard(path, self._tar.size, sha256, self._count), self._members.fields, self._members.beside(rows)
+        )
 
 
 def merge_field(fields: dict[str, Field], name: str, new: Field) -> None:

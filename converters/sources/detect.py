@@ -1,30 +1,162 @@
 """Telling a source's format from what is at its path."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from ...shards.errors import ShardfeedError, listed
-from ...shards.storage.folder import FolderStore
-from ...shards.storage.locations import Location
+from ...shards.errors import ShardfeedError, check_choice, listed
+from ...shards.storage.locations import Location, is_url, split_location
+from ...shards.storage.store import Store
+from ..options import Reading
 from ..source import Source
+from . import lmdb_database, recordio_framing, table_files, webdataset
+from .folders import FolderSource
+from .image_files import unreadable
+from .listing import as_text
+from .lmdb_database import LmdbSource
+from .lmdb_parts import MultiResolutionSource, OcrSource, Sr3Source
+from .lmdb_values import CaffeSource, Folder2LmdbSource, ImagesSource
 from .recordio import RecordIOSource
-from .recordio_framing import MAGIC
+from .tables import TableSource
+from .verification import VerificationSource
+
+OpenStore = Callable[[str], Store]
+
+# Those that go by keys come first: their values are bare images too.
+_LAYOUTS: list[type[LmdbSource]] = [
+    MultiResolutionSource,
+    Sr3Source,
+    OcrSource,
+    ImagesSource,
+    CaffeSource,
+    Folder2LmdbSource,
+]
+FORMATS = ["recordio", "lmdb", *(layout.format for layout in _LAYOUTS), "folder", "table", "verification", "webdataset"]
+
+# The options that only some formats use, by the start of those formats' names.
+_USED_BY = {
+    "resolutions": ("lmdb-multires",),
+    "identity_from": ("table", "webdataset"),
+    "path_column": ("table",),
+    "image_root": ("table",),
+}
 
 
-def open_source(location: Location) -> Source:
+def open_source(location: Location, reading: Reading, open_store: OpenStore) -> Source:
     if not isinstance(location, str | os.PathLike):
         raise ShardfeedError(f"A source is a path, a mapping of paths or a Source, not {location!r}.")
-    path = Path(location).expanduser()
-    if not path.exists():
+    if reading.format is not None:
+        check_choice("format", reading.format, FORMATS)
+    text = os.fspath(location)
+    try:
+        source = _open(text, reading.format or _format_of(text, open_store), reading, open_store)
+    except OSError as error:
+        raise unreadable(text, error) from None
+    format = getattr(source, "format", "")
+    for option, formats in _USED_BY.items():
+        if getattr(reading, option) and format not in formats:
+            flag = "--" + option.replace("_", "-")
+            raise ShardfeedError(
+                f"{flag} is for the format {listed(formats)}, but this source is {format!r}. Leave it out."
+            )
+    return source
+
+
+def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -> Source:
+    if format == "webdataset":
+        return webdataset.WebDatasetSource.at(location, reading, open_store)
+    folder, name = split_location(location)
+    if format == "verification":
+        return VerificationSource(open_store(folder), name, reading)
+    if format == "recordio":
+        whole = not name.lower().endswith(".rec") if is_url(location) else os.path.isdir(os.path.expanduser(location))
+        store = open_store(location if whole else folder)
+        return RecordIOSource(store, _the_rec(store) if whole else name)
+    if is_url(location):
+        raise ShardfeedError(f"A source in the format {format!r} must be on a disk. Copy it to one.")
+    path, retry = Path(location).expanduser().absolute(), open_store(folder).retry
+    if format == "folder":
+        return FolderSource(path, retry)
+    if format == "table":
+        return TableSource(path, reading, retry)
+    return _open_lmdb(path / "data.mdb" if path.is_dir() else path, format, reading)
+
+
+def _format_of(location: str, open_store: OpenStore) -> str:
+    name = split_location(location)[1].lower()
+    path = Path(os.path.expanduser(location))
+    if location.startswith("pipe:") or (name.endswith(webdataset.SUFFIXES) and not os.path.isdir(path)):
+        return "webdataset"
+    if is_url(location):
+        return "verification" if name.endswith(".bin") else "webdataset" if "{" in name else "recordio"
+    if not os.path.exists(path):
+        if "{" in location or "*" in location:
+            return "webdataset"
         raise ShardfeedError(f"The source {path} does not exist. Check the path.")
     if path.is_dir():
-        records = sorted(file for file in path.iterdir() if file.suffix.lower() == ".rec" and file.name[0] != ".")
-        if len(records) > 1:
-            raise ShardfeedError(f"{path} holds {listed(file.name for file in records)}. Name the one to convert.")
-        if not records:
-            raise ShardfeedError(f"{path} holds no .rec file. Name a RecordIO file or its folder.")
-        path = records[0]
-    store = FolderStore(path.parent)
-    if path.suffix.lower() != ".rec" and store.read_spans([(path.name, 0, 4)]) != [MAGIC]:
-        raise ShardfeedError(f"{path} is not a RecordIO file. Name a .rec file or its folder.")
-    return RecordIOSource(store, path.name)
+        return _format_of_folder(path)
+    if not path.is_file():
+        raise ShardfeedError(f"The source {path} is neither a file nor a folder. Save its content to a file first.")
+    with open(path, "rb") as file:
+        start = file.read(512)
+    if start.startswith(recordio_framing.MAGIC) or name.endswith(".rec"):
+        return "recordio"
+    if start.startswith(lmdb_database.MAGIC, lmdb_database.MAGIC_AT) or name.endswith((".mdb", ".lmdb")):
+        return "lmdb"
+    if start.startswith(b"ustar", 257):
+        return "webdataset"
+    if name.endswith(table_files.SUFFIXES) or start.startswith(b"PAR1"):
+        return "table"
+    if name.endswith(".bin") or start.startswith(b"\x80"):
+        return "verification"
+    raise ShardfeedError(
+        f"The format of {path} is unknown. If it is one of {listed(FORMATS, 20)}, say so with --format."
+    )
+
+
+def _format_of_folder(path: Path) -> str:
+    names = [name.lower() for name in os.listdir(path) if not name.startswith(".")]
+    if "data.mdb" in names:
+        return "lmdb"
+    if any(name.endswith(".rec") for name in names):
+        return "recordio"
+    if any(name.endswith(webdataset.SUFFIXES) for name in names):
+        return "webdataset"
+    if "manifest.json" in names and "index.parquet" in names:
+        raise ShardfeedError(f"{path} is a release already. To repack it, name its shards: '{path}/shards/*.tar'.")
+    if inner := sorted(child for child in path.iterdir() if child.suffix == ".lmdb" or (child / "data.mdb").exists()):
+        raise ShardfeedError(
+            f"{path} holds the databases {listed(each.name for each in inner)}. Name the one to convert."
+        )
+    return "folder"
+
+
+def _the_rec(store: Store) -> str:
+    if store.where().startswith("http"):  # a web server cannot list
+        return "train.rec"
+    names = (name for name, _ in store.list()) if store.remote else os.listdir(store.where())
+    found = sorted(name for name in names if name.lower().endswith(".rec") and "/" not in name and name[0] != ".")
+    if len(found) != 1:
+        what = f"{listed(found)}. Name the one to convert" if found else "no .rec file. Check the path"
+        raise ShardfeedError(f"{store.where()} holds {what}.")
+    return found[0]
+
+
+def _open_lmdb(path: Path, format: str, reading: Reading) -> LmdbSource:
+    sources = [layout(path, reading) for layout in _LAYOUTS if format in ("lmdb", layout.format)]
+    if format != "lmdb":
+        return sources[0]
+    with lmdb_database.opened(path) as database:
+        items = database.ends(32)
+        if not items:
+            raise ShardfeedError(f"{path} holds no keys. Check the path.")
+        for source in sources:
+            if sum(source.fits(*item) for item in items) > len(items) / 2:
+                return source
+        shown = "; ".join(f"{as_text(key[:60])!r} holds {bytes(value[:12])!r}..." for key, value in items[:4])
+        retired = " Values from the retired pyarrow.serialize cannot be read." if b"__len__" in dict(items) else ""
+    raise ShardfeedError(
+        f"The layout of {path} is unknown: {shown}.{retired} If it is one of "
+        f"{listed(layout.format for layout in _LAYOUTS)}, say so with --format; "
+        "else see docs/converting.md for how to add one."
+    )

@@ -103,7 +103,12 @@ class FrameScanner:
         if start < 0 or start + min(size, self._size - offset) > len(self._window):
             if offset >= self._size:
                 return b""
-            [self._window] = self._store.read_spans([(self._name, offset, min(_WINDOW, self._size - offset))])
+            # From a bucket, several pieces at once: one connection is slower than the scan.
+            piece, count = (16 << 20, 4) if self._store.remote else (_WINDOW, 1)
+            starts = range(offset, min(offset + count * piece, self._size), piece)
+            self._window = b"".join(
+                self._store.read_spans([(self._name, at, min(piece, self._size - at)) for at in starts])
+            )
             self._window_start, start = offset, 0
         return self._window[start : start + size]
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import posixpath
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 from itertools import islice
 from typing import IO, Any, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ..errors import ShardfeedError
 from . import forks
@@ -34,6 +35,8 @@ class BucketStore(Store):
     def __init__(self, url: str, options: Mapping[str, Any], retry: Retry) -> None:
         self._url, self._parts = url, urlsplit(url)
         self._provider = SCHEMES[self._parts.scheme]
+        path = unquote(self._parts.path) if self._provider == "web" else url.partition("://")[2].partition("/")[2]
+        self._prefix = path.strip("/")
         self._options = normalised(options, self._provider)
         self.retry, self.traffic = retry, Traffic()
         # With no credentials named, try unsigned first: a public bucket then needs no metadata service.
@@ -47,13 +50,17 @@ class BucketStore(Store):
         return BucketStore, (self._url, self._options, self.retry), learned
 
     def where(self, name: str = "") -> str:
-        path = self._parts.path if self._provider == "web" else "/" + self._url.partition("://")[2].partition("/")[2]
-        return f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}{path.rstrip('/')}/{name}".rstrip("/")
+        return f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}/{self._object(name)}".rstrip("/")
+
+    def path_to(self, other: Store, name: str) -> str:
+        if not isinstance(other, BucketStore) or other._parts[:2] != self._parts[:2]:
+            raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index where the shards are.")
+        return posixpath.relpath(f"/{other._object(name)}", f"/{self._prefix}")
 
     @forks.safe
     def stat(self, name: str) -> Stat | None:
         try:
-            found = self._request(name, lambda client: client.head(name))
+            found = self._request(name, lambda client: client.head(self._object(name)))
         except MissingError:
             return None
         return Stat(found["size"], f"{found['size']}-{found['e_tag']}-{found['last_modified']}")
@@ -65,7 +72,7 @@ class BucketStore(Store):
             resume = {"range": {"offset": delivered}} if delivered and self.serves_ranges else {}
             position, before = delivered if resume else 0, delivered
             try:
-                pieces = self._attempt(name, partial(_pieces, name=name, options=resume))
+                pieces = self._attempt(name, partial(_pieces, name=self._object(name), options=resume))
                 while piece := self._guarded(name, partial(next, pieces, b"")):
                     self._count(size=len(piece))
                     position += len(piece)
@@ -105,8 +112,11 @@ class BucketStore(Store):
     @forks.safe
     def list(self) -> Iterator[tuple[str, int]]:
         self._check_bucket()
-        found = self._request("", lambda client: [(f["path"], f["size"]) for page in client.list() for f in page])
-        yield from (entry for entry in found if entry[0])  # consoles mark a folder by an object with its name
+        inside = f"{self._prefix}/".lstrip("/")
+        pages = self._request("", lambda client: [*client.list(self._prefix or None)])
+        for file in (file for page in pages for file in page):
+            if file["path"].startswith(inside):  # not so the object by which consoles mark the folder itself
+                yield file["path"].removeprefix(inside), file["size"]
 
     @contextmanager
     def scratch(self) -> Iterator[IO[bytes]]:
@@ -131,7 +141,11 @@ class BucketStore(Store):
         mode = "overwrite" if replace or not single else "create"
         try:
             silence = self.retry.timeout + size // _SLOWEST_UPLOAD
-            self._request(name, lambda client: client.put(name, content, mode=mode, use_multipart=not single), silence)
+            self._request(
+                name,
+                lambda client: client.put(self._object(name), content, mode=mode, use_multipart=not single),
+                silence,
+            )
         except ExistsError:
             return False
         except StorageError as error:
@@ -145,7 +159,7 @@ class BucketStore(Store):
 
         def remove(name: str) -> None:
             with suppress(MissingError):
-                self._request(name, lambda client: client.delete(name))
+                self._request(name, lambda client: client.delete(self._object(name)))
 
         remaining = iter(names)
         while some := list(islice(remaining, 1000)):
@@ -155,12 +169,18 @@ class BucketStore(Store):
         self._check_bucket()
         return nullcontext()
 
+    def _object(self, name: str) -> str:
+        """Clients stand at the bucket's root, since an index of adopted shards refers to files outside its folder."""
+        return posixpath.normpath(f"/{self._prefix}/{name}").lstrip("/")
+
     def _read(self, request: Request, spans: Sequence[Span]) -> Iterator[tuple[int, bytes]]:
         name, start, pieces = request.name, request.start, iter(list[bytes]())
         if self.serves_ranges:
             try:
                 data = memoryview(
-                    self._request(name, lambda client: client.get_range(name, start=start, end=request.end))
+                    self._request(
+                        name, lambda client: client.get_range(self._object(name), start=start, end=request.end)
+                    )
                 )
             except PastEndError:
                 return

@@ -47,7 +47,7 @@ def names_credentials(provider: str, options: Mapping[str, Any]) -> bool:
 
 
 def make_client(url: str, options: Mapping[str, Any], silence: float) -> Any:
-    """A client that makes one attempt, and gives up on a server that is silent for `silence` seconds."""
+    """A client for the root of the URL's bucket. It makes one attempt, which `silence` seconds without data end."""
     import obstore.store
 
     parts, config = urlsplit(url), dict(options)
@@ -62,10 +62,9 @@ def make_client(url: str, options: Mapping[str, Any], silence: float) -> Any:
     stores: Any = obstore.store
     try:
         if SCHEMES[parts.scheme] == "web":
-            return stores.HTTPStore.from_url(url, **settings)
-        bucket, _, prefix = url.partition("://")[2].partition("/")
+            return stores.HTTPStore.from_url(parts._replace(path="/").geturl(), **settings)
         kind = {"s3": stores.S3Store, "gs": stores.GCSStore, "az": stores.AzureStore}[parts.scheme]
-        return kind(bucket, prefix=prefix.strip("/") or None, config=config, **settings)
+        return kind(parts.netloc, config=config, **settings)
     except Exception as error:
         reason = str(error).partition("\n")[0]
         for value in (*config.values(), *os.environ.values(), parts.password, parts.query):

@@ -140,6 +140,11 @@ class FolderStore(Store):
         finally:
             os.close(folder)
 
+    def path_to(self, other: Store, name: str) -> str:
+        if not isinstance(other, FolderStore):
+            raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index in the shards' bucket.")
+        return Path(os.path.relpath(other.root.resolve() / name, self.root.resolve())).as_posix()
+
     def _read(self, name: str, offset: int, size: int) -> bytes:
         try:
             descriptor = self._descriptors.get(name)

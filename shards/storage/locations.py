@@ -20,6 +20,21 @@ StorageOptions = Mapping[str, Any] | None
 _URL = re.compile(rf"([a-zA-Z][a-zA-Z0-9+]+)://(.*)|({'|'.join(SCHEMES)}):/(.*)", re.DOTALL)
 
 
+def is_url(location: str) -> bool:
+    return bool(_URL.fullmatch(location))
+
+
+def split_location(location: str) -> tuple[str, str]:
+    """The place that holds a file, and the file's name."""
+    if not is_url(location):
+        folder, name = os.path.split(os.path.abspath(os.path.expanduser(location)))
+        return folder, name
+    web = location.lower().startswith("http")
+    address, mark, query = location.partition("?") if web else (location, "", "")
+    folder, _, name = address.rstrip("/").rpartition("/")
+    return folder + mark + query, unquote(name) if web else name
+
+
 def open_store(location: Location, options: StorageOptions = None, retry: Retry | None = None) -> Store:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise ShardfeedError(f"Expected a path or URL, not {location!r}.")

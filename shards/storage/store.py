@@ -79,5 +79,9 @@ class Store(ABC):
     def writing(self) -> AbstractContextManager[None]:
         """Make the root, and keep other writers out where the storage has locks."""
 
+    @abstractmethod
+    def path_to(self, other: "Store", name: str) -> str:
+        """The name, perhaps with `..`, under which this store reaches a file of another."""
+
     def read(self, name: str) -> bytes:
         return b"".join(self.stream(name))

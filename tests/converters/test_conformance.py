@@ -11,7 +11,7 @@ import shardfeed as sf
 from tests.looking import by_source_key, files_of
 from tests.making import pillow_pixels
 
-CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "data/conformance").glob("rec_*/expected.json"))
+CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "data/conformance").glob("*/expected.json"))
 
 
 def described(sample, stored_as_given):

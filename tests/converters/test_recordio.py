@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 import shardfeed as sf
 from shardfeed.converters.entries import each
 from shardfeed.converters.sources import recordio_framing
-from shardfeed.converters.sources.detect import open_source
+from shardfeed.converters.sources.recordio import RecordIOSource
+from shardfeed.shards.storage.folder import FolderStore
 from tests.looking import by_source_key
 from tests.making import MAGIC, framed, insightface_records, jpeg, plain_records, record, write_recordio
 
@@ -50,7 +51,9 @@ def test_parts_are_joined_wherever_the_magic_falls(tmp_path_factory, payloads, i
     records = [(magic + n, record(magic + n, n, payload)) for n, payload in enumerate(payloads)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recordio_framing, "_WINDOW", window * 2**10 if window > 100 else window + (1 << 16))
-        source = open_source(write_recordio(tmp_path_factory.mktemp("parts"), records, index))
+        source = RecordIOSource(
+            FolderStore(write_recordio(tmp_path_factory.mktemp("parts"), records, index)), "train.rec"
+        )
         catalog = source.catalog()
     assert catalog.damage == []
     assert catalog.entries["identity"].to_pylist() == list(range(len(payloads)))

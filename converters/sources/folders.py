@@ -1,0 +1,82 @@
+"""Folders of images: flat, or with a folder for each class."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from ...shards.errors import DataError, listed
+from ...shards.images import EXTENSIONS
+from ...shards.storage.retry import Retry
+from ..source import Catalog, Damage, Entry, Sample
+from .image_files import FileSizes, read_files, unreadable
+from .listing import Rows, as_text, with_identities
+
+_SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+@dataclass(frozen=True)
+class FolderSource:
+    """An image's identity is the folder directly under the root that holds it, at any depth."""
+
+    root: Path
+    retry: Retry
+    format = "folder"
+
+    def catalog(self) -> Catalog:
+        rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary(), "_identity": pa.string()})
+        sizes, damage, others, other_count = FileSizes(), [], list[str](), 0
+        for path in walk(self.root):
+            name = portable(path)
+            if name.rpartition(".")[2].lower() not in EXTENSIONS:
+                others, other_count = [*others, name][:3], other_count + 1
+                continue
+            try:
+                size = sizes.of(os.path.join(self.root, path))
+                rows.add(name, size, os.fsencode(path), name.partition("/")[0] if "/" in name else None)
+            except DataError as error:
+                damage.append(Damage(name, str(error)))
+
+        entries, warnings = rows.table(), []
+        classes, loose = entries["_identity"].drop_null().unique().to_pylist(), entries["_identity"].null_count
+        if other_count:
+            warnings.append(
+                f"{other_count:,} files have no image's extension and are left out, such as {listed(others)}."
+            )
+        if classes and loose:
+            warnings.append(f"{loose:,} images lie beside the class folders, and get no identity.")
+        if classes and {name.lower() for name in classes} <= _SPLITS:
+            warnings.append(
+                f"The folders {listed(classes)} become identities. If they are splits, convert each by itself."
+            )
+        return Catalog(with_identities(entries, named=bool(classes)), damage, warnings, sizes.stamp)
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
+        return read_files(self.root, entries, self.retry)
+
+
+def walk(root: Path, inside: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The paths from `root` of all but hidden and system files, sorted. Links are followed, but not in circles."""
+    folder = os.path.join(root, inside)
+    if (real := os.path.realpath(folder)) in above:
+        return
+    try:
+        with os.scandir(folder) as found:
+            names = sorted(
+                (portable(each.name), each.name, os.path.isdir(each) if each.is_symlink() else each.is_dir())
+                for each in found
+            )
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for _, name, is_folder in names:
+        if not name.startswith(".") and name.lower() not in _SYSTEM:
+            yield from walk(root, f"{inside}{name}/", (*above, real)) if is_folder else [inside + name]
+
+
+def portable(name: str) -> str:
+    """The same text under any locale, and whether or not the file system decomposes accents."""
+    return name if name.isascii() else unicodedata.normalize("NFC", as_text(os.fsencode(name)))

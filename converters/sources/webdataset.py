@@ -1,0 +1,228 @@
+"""Existing WebDataset shards."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from braceexpand import braceexpand
+
+from ...shards.errors import DataError, ShardfeedError, listed
+from ...shards.fields import METADATA, RESERVED, Member
+from ...shards.images import EXTENSIONS
+from ...shards.storage.folder import FolderStore
+from ...shards.storage.locations import Location, is_url, split_location
+from ...shards.storage.store import Store
+from ...shards.temporary import TemporaryFolder
+from ..options import Reading
+from ..source import Catalog, Damage, Entry, Sample
+from . import tars
+from .json_values import parse_json
+from .listing import Rows, as_text, with_identities
+
+SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+
+_KINDS = {"json": "json", "jsn": "json", "npy": "array", "npz": "array"}
+_KINDS |= dict.fromkeys(["txt", "text", "transcript"], "text")
+_KINDS |= dict.fromkeys(["cls", "cls2", "class", "count", "index", "inx", "id"], "integer")
+_MEMBER = pa.struct({"suffix": pa.string(), "offset": pa.int64(), "size": pa.int64()})
+_KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
+
+
+@dataclass
+class WebDatasetSource:
+    """A store of `None` marks a `pipe:` command. `catalog` swaps those and compressed shards for plain copies."""
+
+    shards: list[tuple[Any, str]]
+    reading: Reading
+    _copies: TemporaryFolder | None = field(default=None, repr=False)
+    format = "webdataset"
+
+    @classmethod
+    def at(cls, pattern: Location, reading: Reading, open_store: Callable[[str], Store]) -> "WebDatasetSource":
+        """`pattern` is a tar, a folder of tars, or a pattern with braces or, on a disk, with `*`."""
+        stores: dict[str, Store] = {}
+        found: list[tuple[Any, str]] = []
+        for location in expand(os.fspath(pattern)):
+            folder, name = split_location(location)
+            if location.startswith("pipe:"):
+                found.append((None, location.removeprefix("pipe:")))
+            else:
+                found.append((stores.get(folder) or stores.setdefault(folder, open_store(folder)), name))
+        if not found:
+            raise ShardfeedError(f"No tar file matches {pattern}. Check the pattern.")
+        return cls(found, reading)
+
+    def paths_from(self, out: Store) -> list[str]:
+        """How a manifest at `out` can refer to the shards as they are."""
+        paths = []
+        for store, name in self.shards:
+            if store is None or tars.is_compressed(tars.StoredFile(store, name)):
+                what = "A pipe: command" if store is None else f"The compressed {name}"
+                raise ShardfeedError(f"{what} allows no random access. Repack it with `shardfeed convert`.")
+            paths.append(out.path_to(store, name))
+        return paths
+
+    def catalog(self) -> Catalog:
+        columns = {"source_key": pa.string(), "size": pa.int64(), "_shard": pa.int32(), "_members": pa.list_(_MEMBER)}
+        rows, catalog, stamps = Rows(columns | {"_identity": pa.string()}), Catalog(pa.table({})), []
+        strays: list[str] = []
+        for number, (store, name) in enumerate(list(self.shards)):
+            label = f"shard {number}" if store is None else name
+            stamps.append(None if store is None else tars.StoredFile(store, name).stat.stamp)
+            fault = self._make_plain(number)
+            try:
+                self._list(number, rows, catalog.damage, strays)
+            except DataError as error:
+                fault = fault or str(error)
+            if fault:
+                catalog.damage.append(Damage(label, fault))
+        if strays:
+            catalog.warnings.append(
+                f"{len(strays):,} members belong to no sample and are left out: {listed(strays, 3)}."
+            )
+        catalog.entries, catalog.stamp = with_identities(rows.table()), None if None in stamps else repr(stamps)
+        asked = self.reading.identity_from
+        if asked not in (None, "none") and 0 < len(catalog.entries) == catalog.entries["identity"].null_count:
+            raise ShardfeedError(f"No sample has a member or a JSON field called {asked!r}. Check --identity-from.")
+        return catalog
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
+        for entry in entries:
+            fields = {name: content for name, content, _ in self.members(entry)}
+            try:
+                yield Sample(fields, self._metadata(fields.pop(METADATA, None), entry))
+            except DataError as error:
+                yield Damage(entry["source_key"], str(error))
+
+    def members(self, entry: Entry) -> Iterator[tuple[str, bytes | Member, int]]:
+        """Each member's field, content and offset."""
+        store, name = self.shards[entry["_shard"]]
+        members, taken = sorted(entry["_members"], key=lambda member: member["suffix"]), set[str]()
+        for member, data in zip(
+            members, store.read_spans([(name, m["offset"], m["size"]) for m in members]), strict=True
+        ):
+            if len(data) < member["size"]:
+                raise ShardfeedError(f"{store.where(name)} changed while it was being read. Run this again.")
+            name_in_batch, extension = _field_of(member["suffix"], taken)
+            taken.add(name_in_batch)
+            content = data if extension in EXTENSIONS else Member(data, _KINDS.get(extension, "bytes"), extension)
+            yield name_in_batch, content, member["offset"]
+
+    def _make_plain(self, number: int) -> str | None:
+        store, name = self.shards[number]
+        if store is not None and not tars.is_compressed(tars.StoredFile(store, name)):
+            return None
+        self._copies = self._copies or TemporaryFolder("shards")
+        copies, fault = FolderStore(self._copies.path), None
+        try:
+            if store is None:
+                tars.save_output(name, copies.root / f"{number}.out")
+                store, name = copies, f"{number}.out"
+            if tars.is_compressed(file := tars.StoredFile(store, name)):
+                file.seek(0)
+                fault = tars.unpack(file.buffered(), copies.root / (name := f"{number}.tar"))
+        except OSError as error:
+            raise ShardfeedError(
+                f"Cannot unpack the shards in {copies.root.parent}: {error.strerror}. "
+                "Set TMPDIR to a disk with room for all."
+            ) from None
+        self.shards[number] = copies, name
+        return fault
+
+    def _list(self, number: int, rows: Rows, damage: list[Damage], strays: list[str]) -> None:
+        file = tars.StoredFile(*self.shards[number])
+        ended: list[DataError] = []
+
+        def named() -> Iterator[tuple[str, str, tars.TarMember]]:
+            try:
+                for member in tars.members_of(file):
+                    if match := _KEY_AND_SUFFIX.fullmatch(member.name):
+                        yield match[1], match[2].lower(), member
+                    elif not member.name.rpartition("/")[2].startswith("."):
+                        strays.append(member.name)
+            except DataError as error:
+                ended.append(error)
+
+        for key, group in groupby(named(), lambda item: item[0]):
+            members = [(suffix, member) for _, suffix, member in group]
+            try:
+                if fault := next((f"{suffix}: {member.fault}" for suffix, member in members if member.fault), None):
+                    raise DataError(fault)
+                if ended:
+                    raise DataError("the shard breaks off after it, so it may lack members")
+                if len(dict(members)) < len(members):
+                    raise DataError("it has two members of the same name")
+                places = [(suffix, member.offset, member.size) for suffix, member in members]
+                rows.add(key, sum(size for *_, size in places), number, places, self._identity(number, dict(members)))
+            except DataError as error:
+                damage.append(Damage(key, str(error)))
+        if ended:
+            raise ended[0]
+
+    def _identity(self, number: int, members: dict[str, tars.TarMember]) -> str | None:
+        asked = self.reading.identity_from or ("cls" if "cls" in members else "identity")
+        member = members.get(asked.lower()) or members.get(METADATA)
+        if asked == "none" or member is None or member.size > self.reading.limits.max_record_size:
+            return None
+        store, name = self.shards[number]
+        [data] = store.read_spans([(name, member.offset, member.size)])
+        if asked.lower() in members:
+            return as_text(data[:1000]).strip() or None
+        value = parse_json(data, self.reading.limits.max_nesting)
+        for part in [asked] if isinstance(value, dict) and asked in value else asked.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        if isinstance(value, list | dict):
+            raise DataError(f"its JSON field {asked!r} is neither a number nor a name")
+        value = int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
+        return None if value is None else str(value).encode(errors="backslashreplace").decode()
+
+    def _metadata(self, member: bytes | Member | None, entry: Entry) -> dict[str, Any]:
+        """The sample's own JSON goes into KEY.json. What would clash with ours there is kept under `source_json`."""
+        if not isinstance(member, Member):
+            return {}
+        own = parse_json(member.data, self.reading.limits.max_nesting)
+        if not isinstance(own, dict):
+            return {"source_json": own}
+        ours = {"identity", "identity_name", "source_key", "images", "source_json"}
+        clashing = {name: value for name, value in own.items() if name in ours and value != entry.get(name, ...)}
+        return {name: value for name, value in own.items() if name not in ours} | (
+            {"source_json": clashing} if clashing else {}
+        )
+
+
+def expand(pattern: str) -> list[str]:
+    path = Path(os.path.expanduser(pattern))
+    if not is_url(pattern) and os.path.isdir(path):
+        return sorted(
+            str(file) for file in path.iterdir() if file.name.lower().endswith(SUFFIXES) and file.name[0] != "."
+        )
+    if os.path.exists(path):
+        return [str(path)]
+    try:
+        locations = list(braceexpand(pattern, escape=False))
+    except ValueError:
+        raise ShardfeedError("The pattern's braces are not balanced. Write it like 'train-{0000..0127}.tar'.") from None
+    if is_url(pattern) or pattern.startswith("pipe:"):
+        return locations
+    return [
+        name for each in locations for name in (sorted(glob.glob(os.path.expanduser(each))) if "*" in each else [each])
+    ]
+
+
+def _field_of(suffix: str, taken: set[str]) -> tuple[str, str]:
+    """`jpg` is the field `image`, `left.jpg` is `left`, and `txt` is `txt`."""
+    stem, _, extension = suffix.rpartition(".")
+    extension = re.sub("[^a-z0-9]", "", extension)[:16] or "bin"
+    if suffix == METADATA:
+        return METADATA, extension
+    name = re.sub("[^a-z0-9]", "_", stem)[:28] or ("image" if extension in EXTENSIONS else extension)
+    name = name if name[0].isalpha() else f"m{name}"
+    if name in taken or name in RESERVED or (name == "image" and extension not in EXTENSIONS):
+        name = f"{name}_{extension}"
+    return (f"{name[:42]}_{len(taken)}" if name in taken else name), extension
