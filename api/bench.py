@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from .pipelines.applying import Stage
 from .pipelines.dataset import Dataset
 from .pipelines.loader import Loader
-from .pipelines.pipeline import Stage
 from .pipelines.recipes import face_recipe
 from .pipelines.stages.decode import Decode
 from .shards.sizes import format_size
@@ -15,7 +15,7 @@ from .shards.sizes import format_size
 
 def usual_stages(data: Dataset, fields: list[str] | None, size: int | None, augment: bool) -> list[Stage]:
     """Decode, flip and normalise, and resize where images could not be stacked otherwise."""
-    images = [name for name in Decode(fields).chosen(data.fields) if data.fields[name] == "image"]
+    images = [name for name in Decode(fields).chosen(data.fields, 0) if data.fields[name] == "image"]
     if not images:
         return [Decode(fields)]
     uneven = any(len(data.index[f"{name}_{side}"].unique()) > 1 for name in images for side in ("width", "height"))

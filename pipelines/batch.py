@@ -6,28 +6,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..samplers.plan import Layout
 from ..shards.errors import ShardfeedError, listed
 from .costs import Costs
 from .deferred import Change, DeferredImages
 from .deferred import Image as Image
+from .moves import Size
 
 Fields = str | Sequence[str] | None  # None stands for all that apply
+
+_NO_LAYOUT = Layout(np.empty(0, int), np.empty(0, int))
 
 
 class Batch(dict[str, Any]):
     """A dict with an entry for each field, and for `key`, `identity` and `label`.
 
     In a stage, an image field is a list of NumPy arrays, height × width × channels. The trainer gets tensors.
+    Scenes and lanes reach the trainer with two leading dimensions, but a stage sees their samples in one flat list.
     """
 
     def __init__(self, *args: Any, **entries: Any) -> None:
         super().__init__(*args, **entries)
         self.kinds: dict[str, str] = {}  # of the fields that have been decoded
         self.epoch = self.step = 0
+        self.layout = _NO_LAYOUT
+        self.stored_sizes: dict[str, list[Size]] = {}  # from the index, so they are known before decoding
         self.costs = Costs()
         # What is being worked on, so that an error can name it.
         self.stage = ""
         self.current: int | None = None
+
+    @property
+    def planned_size(self) -> Size | None:
+        """(height, width), if the sampler planned one for this step."""
+        return self.layout.size
+
+    def realise(self) -> None:
+        """Do the work that the ready-made stages have put off, so that image fields are plain lists."""
+        self.update({name: list(value) for name, value in self.items() if isinstance(value, DeferredImages)})
 
     def image_fields(self, fields: Fields = None) -> list[str]:
         present = [name for name, kind in self.kinds.items() if kind == "image" and name in self]
@@ -83,6 +99,7 @@ class Batch(dict[str, Any]):
         """A batch of the same step with other entries."""
         batch = Batch(entries)
         batch.kinds, batch.epoch, batch.step, batch.costs = dict(self.kinds), self.epoch, self.step, self.costs
+        batch.layout, batch.stored_sizes = self.layout, self.stored_sizes
         return batch
 
     def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:

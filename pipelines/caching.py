@@ -35,8 +35,9 @@ _log = logging.getLogger("shardfeed")
 class Caching:
     """Serves one loader, pass after pass."""
 
-    def __init__(self, release: Release, fields: list[str], settings: CacheSettings, costs: Costs) -> None:
-        self._release, self._fields, self._settings, self._costs = release, fields, settings, costs
+    def __init__(self, release: Release, settings: CacheSettings, costs: Costs) -> None:
+        self._release, self._settings, self._costs = release, settings, costs
+        self._fields: list[str] = []
         self._warned: set[str] = set()
         self._passes = self._deaths = 0
         self._child: Child | None = None
@@ -45,6 +46,14 @@ class Caching:
         self._size = self._done = 0
         self._schedule: Schedule | None = None
         self._ready: float = math.inf
+
+    def use(self, fields: list[str]) -> None:
+        """Progressive training reads other fields from some epoch on."""
+        if fields != self._fields:
+            self.close()
+            self._fields = fields
+            for name in ("_units", "_unit_size"):
+                vars(self).pop(name, None)
 
     def check(self, plan: Plan, rank: int, world_size: int) -> None:
         size = self._settings.size
@@ -122,7 +131,7 @@ class Caching:
         used, streams = int(self._units.sizes.sum()), plan.window.streams
         window = min(plan.window.size * used // int(self._release.block_sizes.sum()), used // streams)
         ours = range(rank * streams // world_size, -(-(rank + 1) * streams // world_size))
-        name = f"{self._release.manifest.release_id} {self._fields} {plan.rows.shape} {plan.rows[0, :8]}"
+        name = f"{self._release.manifest.release_id} {self._fields} {plan.rows.shape} {plan.rows.flat[:8]}"
         return {f"{name} {stream}": window + 3 * self._unit_size + LEDGER_BYTES // len(ours) for stream in ours}
 
     def _temporary_size(self, wanted: float) -> int:

@@ -28,12 +28,14 @@ def collate(batch: Batch, float_writers: Mapping[str, Write], allocate: Allocate
             value[...] = given
         elif isinstance(value, list) and value:
             if all(isinstance(item, np.ndarray) and item.ndim for item in value):
-                if kind or len({item.shape for item in value}) == 1:
+                if kind != "boxes" and (kind or len({item.shape for item in value}) == 1):
                     value = _stack(name, value, batch, None, allocate)
             elif kind != "json" and all(isinstance(item, int | float | np.number | np.bool_) for item in value):
                 value = np.array(value)
         entries[name] = value
-    return batch.with_entries(entries)
+    batch = batch.with_entries(entries)
+    batch.stored_sizes = {}
+    return batch
 
 
 def _stack(

@@ -4,16 +4,17 @@ Stage by stage, a batch's images would go in and out of the CPU's cache once a s
 all the ready-made stages, and into its place in the batch, while it is still in the cache.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..shards import images
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.reader import Unreadable, UnreadableError
+from .moves import Move, Moves, Size
 
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]
@@ -26,39 +27,54 @@ class StageFailure(Exception):
         self.stage, self.sample = stage, sample
 
 
-@dataclass
 class DeferredImages:
-    name: str
-    encoded: list[bytes]
-    keys: list[str]
-    stage: str  # the one that decodes
-    seconds: dict[str, float]  # where each stage's time is added up
-    _changes: list[tuple[str, Change, list[bool]]] = field(default_factory=list)
+    """`None` for an encoded image stands for a black one. `seconds` is where each stage's time is added up."""
+
+    def __init__(
+        self,
+        name: str,
+        encoded: list[bytes | None],
+        sizes: list[Size],
+        keys: list[str],
+        stage: str,
+        seconds: dict[str, float],
+    ) -> None:
+        self._name, self._encoded, self._keys, self._stage, self._seconds = name, encoded, keys, stage, seconds
+        self._stored_sizes = sizes
+        self.sizes = list(sizes)  # after the moves so far
+        self._work: list[list[tuple[str, Move | Change]]] = [[] for _ in encoded]
 
     def __len__(self) -> int:
-        return len(self.encoded)
+        return len(self._encoded)
 
     def add(self, stage: str, change: Change, where: NDArray[Any] | None) -> None:
-        self._changes.append((stage, change, [True] * len(self) if where is None else where.tolist()))
+        """`change` must keep an image's size."""
+        for sample in range(len(self)) if where is None else np.flatnonzero(where).tolist():
+            self._work[sample].append((stage, change))
+
+    def add_moves(self, stage: str, chosen: Mapping[int, Moves]) -> None:
+        for sample, moves in chosen.items():
+            for move in moves:
+                self._work[sample].append((stage, move))
+                self.sizes[sample] = move.size(self.sizes[sample])
 
     def __iter__(self) -> Iterator[Image]:
-        seconds = self.seconds
-        for sample, data in enumerate(self.encoded):
+        seconds = self._seconds
+        for sample, data in enumerate(self._encoded):
             began = perf_counter()
             try:
-                image = images.decode(data)
+                image = np.zeros((*self._stored_sizes[sample], 3), np.uint8) if data is None else images.decode(data)
             except DataError as error:
-                raise undecodable(self.name, self.keys, sample, error) from None
-            seconds[self.stage] -= began - (began := perf_counter())
-            for stage, change, where in self._changes:
-                if where[sample]:
-                    try:
-                        image = change(image, sample)
-                    except ShardfeedError:
-                        raise
-                    except Exception as error:
-                        raise StageFailure(stage, sample) from error
-                    seconds[stage] -= began - (began := perf_counter())
+                raise undecodable(self._name, self._keys, sample, error) from None
+            seconds[self._stage] -= began - (began := perf_counter())
+            for stage, work in self._work[sample]:
+                try:
+                    image = work.image(image) if isinstance(work, tuple) else work(image, sample)
+                except ShardfeedError:
+                    raise
+                except Exception as error:
+                    raise StageFailure(stage, sample) from error
+                seconds[stage] -= began - (began := perf_counter())
             yield image
 
 

@@ -9,7 +9,7 @@ from .accelerator import Cuda
 from .batch import Batch
 from .prefetcher import Prefetcher
 from .stages.normalize import Normalize
-from .tensors import as_tensors, channels_first
+from .tensors import arranged, as_tensors
 
 
 def checked_device(given: str | int | torch.device) -> torch.device:
@@ -37,4 +37,4 @@ class Delivery:
             batches = self._prefetcher(batches)
         elif self._device.type != "cpu":
             batches = (batch.to(self._device) for batch in batches)
-        return map(channels_first, batches)
+        return map(arranged, batches)

@@ -31,6 +31,10 @@ class Draws:
         same = np.zeros_like(self._places)
         return Draws(self._key, same, same, self._calls)
 
+    def for_stage(self, name: str, shared: NDArray[np.bool_]) -> "Draws":
+        """For a stage inside a stage. Samples that are marked `shared` get their group's draws."""
+        return Draws(derive(self._key, name), np.where(shared, ~self._groups, self._places), self._groups)
+
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> NDArray[np.float64]:
         draws: NDArray[np.float64] = np.add(low, uniform(self._next(), self._places) * np.subtract(high, low))
         return draws

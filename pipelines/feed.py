@@ -26,6 +26,7 @@ class Share(NamedTuple):
     epoch: int
     rank: int
     world_size: int
+    fields: list[str]  # to read
 
     def step(self, number: int) -> Step:
         return self.plan.step(number, self.rank, self.world_size)
@@ -34,7 +35,6 @@ class Share(NamedTuple):
 @dataclass
 class Feed:
     view: View
-    fields: list[str]
     columns: list[str]
     share: Share
     pool: Pool
@@ -43,7 +43,7 @@ class Feed:
     costs: Costs
 
     def batches(self, start: int) -> Iterator[Batch]:
-        plan, _, rank, world_size = self.share
+        plan, _, rank, world_size, _ = self.share
         self.caching.begin(plan, rank, world_size, self._rows_read, start, self.pool.capacity)
         self._submitted: dict[int, tuple[Step, int]] = {}  # with how many of its samples are stand-ins
         for number in range(start, len(plan)):
@@ -88,20 +88,26 @@ class Feed:
 
     def _rows_read(self, number: int) -> Integers:
         step = self.share.step(number)
-        return self.view.stored(np.concatenate([step.rows, *step.field_rows.values()]))
+        unread = [mask for mask in (step.strays, step.layout.blank) if mask is not None]
+        rows = np.stack([step.rows, *step.field_rows.values()])
+        return self.view.stored((rows[:, ~np.any(unread, axis=0)] if unread else rows).reshape(-1))
 
     def _task(self, number: int, step: Step) -> Task:
         index, rows = self.view.release.index, self.view.stored(step.rows)
         entries: dict[str, Any] = {"key": index.keys(rows)}
-        members = {}
-        for name in self.fields:
-            if name in step.field_rows:
-                members[name] = self._locate(name, self.view.stored(step.field_rows[name]), None)
+        members, sizes = {}, {}
+        for name in self.share.fields:
+            own = self.view.stored(step.field_rows[name]) if name in step.field_rows else rows
+            members[name] = self._locate(name, own, entries["key"] if own is rows else None, step)
+            if own is not rows:
                 entries[f"{name}_key"] = list(members[name].keys)
-            else:
-                members[name] = self._locate(name, rows, entries["key"])
+            heights, widths = (index.array(f"{name}_{side}")[own].tolist() for side in ("height", "width"))
+            sizes[name] = list(zip(heights, widths, strict=True))
         entries |= {name: index.values(name, rows) for name in ("identity", "label", *self.columns)}
-        return Task(self.share.epoch, number, step.places, step.groups, entries | step.extras, members)
+        return Task(self.share.epoch, number, step.layout, entries | step.extras, members, sizes)
 
-    def _locate(self, field: str, rows: Integers, keys: list[str] | None) -> Members:
-        return self.caching.located(self.view.release.locate(field, rows, keys), field, rows)
+    def _locate(self, field: str, rows: Integers, keys: list[str] | None, step: Step) -> Members:
+        members = self.view.release.locate(field, rows, keys)
+        if step.layout.blank is not None:
+            members.sizes[step.layout.blank] = -1
+        return self.caching.located(members, field, rows)

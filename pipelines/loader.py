@@ -1,6 +1,7 @@
 """The loader: which epoch and step come next, and the machinery that delivers them."""
 
 import dataclasses
+import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,13 +12,14 @@ import torch
 from ..samplers.plan import Plan, Sampler
 from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_choice, check_integer, listed
+from .applying import Stage
 from .batch import Batch, field_names
 from .caching import Caching
 from .costs import Costs
 from .dataset import Dataset
 from .devices import Delivery, checked_device
 from .feed import Feed, Share
-from .pipeline import Pipeline, Stage
+from .pipeline import Pipeline, Stages
 from .pools import InlinePool, Pool, ProcessPool
 from .ranks import find_ranks, local_ranks
 from .replacing import Replacer
@@ -25,6 +27,7 @@ from .stages.decode import Decode
 from .state import check_fingerprint, make_state, read_state
 
 _MOST_DEFAULT_WORKERS = 16
+_log = logging.getLogger("shardfeed")
 
 
 class Loader:
@@ -74,14 +77,9 @@ class Loader:
         limit = check_integer("max_replaced", max_replaced, minimum=0)
         self._replacer = Replacer(self._view, self._seed, limit) if on_error == "replace" else None
         self._device = checked_device(device)
-        self._pipeline = Pipeline(
-            [Decode()] if stages is None else stages,
-            data.fields,
-            self._view.release.reader(),
-            self._seed,
-            normalize_later=self._device.type == "cuda",
-        )
-        self._fields = list(self._pipeline.kinds)
+        stages = [Decode()] if stages is None else stages
+        self._stages = Stages(stages, self._seed, normalize_later=self._device.type == "cuda")
+        self._pipeline = Pipeline(self._stages, data.fields, self._view.release.reader())
         self._columns = field_names(columns, ())
         if unknown := [name for name in self._columns if name not in self._view.release.index.table.column_names]:
             raise ShardfeedError(
@@ -90,7 +88,8 @@ class Loader:
         self._epoch = self._step = 0
         self._restored = False  # whether the next pass starts at `_step`
         self._set_up()
-        self._share()  # so that a sampler that does not fit the data fails here
+        for reason, count in self.plan.left_out.items():  # and a sampler that does not fit the data fails here
+            _log.warning(f"{type(sampler).__name__} never shows {count:,} of {len(data):,} samples: those {reason}.")
 
     def __len__(self) -> int:
         """The steps of an epoch: the same in every epoch and on every rank."""
@@ -188,8 +187,8 @@ class Loader:
         """All that belongs to this process, and that a copy or a fork must make anew."""
         self._process = os.getpid()
         self._costs = Costs()
-        self._caching = Caching(self._view.release, self._fields, self._cache, self._costs)
-        self._delivery = Delivery(self._device, self._pipeline.final_normalize)
+        self._caching = Caching(self._view.release, self._cache, self._costs)
+        self._delivery = Delivery(self._device, self._stages.final_normalize)
         self._planned = self._pool = self._pass = None
 
     def _move(self, epoch: int, step: int, restored: bool) -> None:
@@ -214,13 +213,15 @@ class Loader:
             return planned
         planned = self._planned = None  # frees the old plan before the new one is made
         rank, world_size = find_ranks(*self._given_ranks)
+        fields = self._stages.fields(self._pipeline.kinds, self._epoch)
         plan = self._sampler.plan(self._view, self._seed, self._epoch, world_size)
-        if unknown := [name for name in plan.field_rows if name not in self._fields]:
+        if unknown := [name for name in plan.field_rows if name not in fields]:
             raise ShardfeedError(
-                f"other_sample_for names the field {unknown[0]!r}, but the stages decode {listed(self._fields)}."
+                f"other_sample_for names the field {unknown[0]!r}, but the stages decode {listed(fields)}."
             )
+        self._caching.use(fields)
         self._caching.check(plan, rank, world_size)
-        self._planned = Share(plan, self._epoch, rank, world_size)
+        self._planned = Share(plan, self._epoch, rank, world_size, fields)
         return self._planned
 
     def _batches(self) -> Iterator[Batch]:
@@ -236,7 +237,6 @@ class Loader:
             )
         feed = Feed(
             self._view,
-            self._fields,
             self._columns,
             self._share(),
             self._pool,

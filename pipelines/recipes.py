@@ -1,7 +1,7 @@
 """Ready-made lists of stages."""
 
+from .applying import Stage
 from .batch import Fields
-from .pipeline import Stage
 from .stages.blur import RandomBlur
 from .stages.decode import Decode
 from .stages.downscale import RandomDownscale

@@ -59,7 +59,7 @@ class Replacer:
                     f"Sample {name} is unreadable, and its identity has no other to take its place. "
                     "Restore the shard, or leave the sample out with data.select(...)."
                 )
-            unused = np.setdiff1d(candidates, rows[step.groups == step.groups[place]], assume_unique=True)
+            unused = np.setdiff1d(candidates, rows[step.layout.groups == step.layout.groups[place]], assume_unique=True)
             candidates = unused if len(unused) else candidates
-            rows[place] = candidates[bits(derive(key, int(step.places[place])), candidates).argmin()]
+            rows[place] = candidates[bits(derive(key, int(step.layout.places[place])), candidates).argmin()]
         return rows

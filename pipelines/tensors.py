@@ -21,9 +21,19 @@ def as_tensor(value: Any) -> Any:
     return value
 
 
-def channels_first(batch: Batch) -> Batch:
-    """Images as [..., C, H, W]. Only the strides change, to those that torch calls channels-last."""
+def arranged(batch: Batch) -> Batch:
+    """Images as [..., C, H, W], and groups along a dimension of their own if the plan says so. No bytes move."""
+    if shape := batch.layout.shape:
+        batch.update({name: _folded(batch[name], *shape) for name in batch if name not in batch.layout.of_groups})
     for name, kind in batch.kinds.items():
         if kind == "image" and name in batch:
             batch[name] = batch[name].movedim(-1, -3)
     return batch
+
+
+def _folded(value: Any, groups: int, size: int) -> Any:
+    if isinstance(value, torch.Tensor) and value.shape[:1] == (groups * size,):
+        return torch.unflatten(value, 0, (groups, size))
+    if isinstance(value, list) and len(value) == groups * size:
+        return [value[start : start + size] for start in range(0, len(value), size)]
+    return value

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,15 +33,26 @@ class Columns(Protocol):
         """A numeric column, with -1 for null integers."""
 
 
+class Layout(NamedTuple):
+    """How one rank's samples make up a batch."""
+
+    places: Integers  # of each sample in the global step; these key its random draws
+    groups: Integers  # samples with the same number share the draws that are made per group
+    shape: tuple[int, int] | None = None  # groups × samples, where a batch has both dimensions
+    of_groups: frozenset[str] = frozenset()  # the batch's entries that have one value a group, not a sample
+    size: tuple[int, int] | None = None  # the planned height and width
+    blank: NDArray[np.bool_] | None = None  # padding: it has its row's size, but nothing is read for it
+
+
 @dataclass(frozen=True)
 class Step:
     """One rank's part of a global step."""
 
     rows: Integers
-    places: Integers  # of each sample in the global step; these key its random draws
-    groups: Integers  # samples with the same number share the draws that are made per group
-    extras: dict[str, NDArray[Any]]  # further entries of the batch, such as `valid`
-    field_rows: dict[str, Integers]  # for fields that show other samples than `rows`
+    layout: Layout
+    extras: dict[str, Any] = field(default_factory=dict)  # further entries of the batch, such as `valid`
+    field_rows: dict[str, Integers] = field(default_factory=dict)  # for fields that show other samples than `rows`
+    strays: NDArray[np.bool_] | None = None  # samples from outside the window, not worth fetching a block for
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,14 @@ class Coverage:
     identities: int
     total_identities: int
     repeats: int  # places that show a sample for a second time
+    left_out: Mapping[str, int] = field(default_factory=dict)  # the samples that no epoch shows, by reason
 
     def __str__(self) -> str:
         text = f"{self.samples:,} of {self.total_samples:,} samples ({self.samples / self.total_samples:.1%})"
         if self.total_identities:
             text += f", {self.identities:,} of {self.total_identities:,} identities"
-        return f"{text}, {self.repeats:,} repeats"
+        never = "".join(f"; never shown: {count:,} {reason}" for reason, count in self.left_out.items())
+        return f"{text}, {self.repeats:,} repeats{never}"
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,7 @@ class Plan:
     valid_count: int | None = None  # where given, the places from here on are padding
     field_rows: Mapping[str, Integers] = field(default_factory=dict)
     window: Window | None = None
+    left_out: Mapping[str, int] = field(default_factory=dict)  # as in `Coverage`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,16 +103,21 @@ class Plan:
         places = np.arange(rank * width // world_size, (rank + 1) * width // world_size)
         extras = {} if self.valid_count is None else {"valid": number * width + places < self.valid_count}
         field_rows = {name: rows[number, places] for name, rows in self.field_rows.items()}
-        return Step(self.rows[number, places], places, places // self.group_size, extras, field_rows)
+        return Step(self.rows[number, places], Layout(places, places // self.group_size), extras, field_rows)
+
+    def shown(self) -> Integers:
+        """The rows of all places but padding."""
+        return self.rows.reshape(-1)[: self.valid_count]
 
     @cached_property
     def coverage(self) -> Coverage:
-        rows = self.rows.reshape(-1)[: self.valid_count]
+        rows = self.shown()
         seen = np.zeros(len(self.columns), bool)
         seen[rows] = True
         labels = self.columns["label"]
         samples = int(seen.sum())
-        return Coverage(samples, len(seen), _distinct(labels[seen]), _distinct(labels), len(rows) - samples)
+        identities = _distinct(labels[seen]), _distinct(labels)
+        return Coverage(samples, len(seen), *identities, len(rows) - samples, self.left_out)
 
 
 @runtime_checkable

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -106,7 +106,13 @@ def decode(data: bytes) -> Pixels:
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def encode(pixels: Pixels, extension: str, quality: int) -> bytes:
+def decode_plane(data: bytes) -> NDArray[Any]:
+    """One value a pixel, height × width: grey levels of 8 or 16 bits, or a palette's numbers."""
+    with _opened(data) as image:
+        return np.array(image if image.mode in ("L", "P") or image.mode.startswith("I;16") else image.convert("L"))
+
+
+def encode(pixels: NDArray[Any], extension: str, quality: int) -> bytes:
     """Pixels of one, three or four channels as `jpg`, `png` or `webp`. WebP is lossless at quality 100."""
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]

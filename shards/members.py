@@ -1,14 +1,11 @@
 """From a member's bytes to its value, by the kind of its field."""
 
-import io
 import json
 import zipfile
 import zlib
 from typing import Any
 
-import numpy as np
-
-from . import images
+from . import arrays, images, planes
 from .errors import DataError
 
 
@@ -24,7 +21,8 @@ def decode_member(kind: str, data: bytes) -> Any:
             return int(data)
         if kind == "bytes":
             return data
-        arrays = np.load(io.BytesIO(data), allow_pickle=False)
-        return arrays if isinstance(arrays, np.ndarray) else dict(arrays)  # .npy or .npz
+        if kind in ("depth", "mask") and not data.startswith(arrays.MAGIC):
+            return planes.decode_depth(data) if kind == "depth" else planes.decode_mask(data)
+        return arrays.decode(data)
     except (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"the data is not readable {kind} ({error})") from None

@@ -1,10 +1,12 @@
 from dataclasses import dataclass
 
-import cv2
-
 from ...shards.errors import check_number
-from ..batch import Batch, Fields, Image
+from ..batch import Batch, Fields
 from ..draws import Draws
+from ..geometry import move
+from ..moves import Mirror
+
+_MIRROR = (Mirror(),)
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,4 @@ class RandomFlip:
         check_number("p", self.p, 0, 1)
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        where = random.chance(self.p)
-        return batch.update_images(lambda image, _: _mirrored(image), self.fields, where)
-
-
-def _mirrored(image: Image) -> Image:
-    return cv2.flip(image, 1).reshape(image.shape)
+        return move(batch, lambda sample, size: _MIRROR, self.fields, random.chance(self.p))

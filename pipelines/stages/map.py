@@ -41,6 +41,7 @@ class Map:
             _seed(seeds[sample])
             return _as_array(self.function(given))
 
+        batch.realise()  # the function may change sizes, and must run while the generators are ours
         with _generators_restored():
             return batch.update_images(mapped, self.fields)
 

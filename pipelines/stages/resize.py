@@ -1,32 +1,58 @@
 from dataclasses import dataclass
 
-from ...shards.errors import ShardfeedError, check_choice, check_integer
-from ...shards.resampling import INTERPOLATIONS, resize, size_with_short_side
-from ..batch import Batch, Fields, Image
+from ...shards.errors import check_choice, check_integer
+from ...shards.resampling import INTERPOLATIONS, size_with_short_side
+from ..batch import Batch, Fields
 from ..draws import Draws
+from ..geometry import checked_size, move, target_size
+from ..moves import Moves, Scale, Size, centre_crop
 
 
 @dataclass(frozen=True)
 class Resize:
-    """Resize to (height, width), or so that the shorter side has the length `size`. Antialiased, as Pillow does it."""
+    """Resize to (height, width), or so that the shorter side has the length `size`. Antialiased, as Pillow does it.
 
-    size: int | tuple[int, int]
+    Without a size: to the shape that the sampler planned, after a centre crop to its aspect, so nothing is stretched.
+    """
+
+    size: int | tuple[int, int] | None = None
     interpolation: str = "bilinear"
     fields: Fields = None
 
     def __post_init__(self) -> None:
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
-        if isinstance(self.size, tuple | list):
-            if len(self.size) != 2:
-                raise ShardfeedError(f"size must be a number or (height, width), not {self.size!r}.")
-            object.__setattr__(self, "size", tuple(check_integer("size", side) for side in self.size))
-        else:
-            object.__setattr__(self, "size", check_integer("size", self.size))
+        if self.size is not None:
+            check = checked_size if isinstance(self.size, tuple | list) else check_integer
+            object.__setattr__(self, "size", check("size", self.size))
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        return batch.update_images(self._resized, self.fields)
+        def moves(sample: int, size: Size) -> Moves:
+            if self.size is None:
+                return fitted(size, target_size(batch, None), self.interpolation)
+            target = size_with_short_side(*size, self.size) if isinstance(self.size, int) else self.size
+            return [Scale(*target, self.interpolation)]
 
-    def _resized(self, image: Image, sample: int) -> Image:
-        height, width = image.shape[:2]
-        size = size_with_short_side(height, width, self.size) if isinstance(self.size, int) else self.size
-        return resize(image, *size, self.interpolation)
+        return move(batch, moves, self.fields)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Crop the centre to the aspect of `size`, a square's side or (height, width), and resize to it."""
+
+    size: int | tuple[int, int]
+    interpolation: str = "lanczos"
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        checked_size("size", self.size)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        target = checked_size("size", self.size)
+        return move(batch, lambda sample, size: fitted(size, target, self.interpolation), self.fields)
+
+
+def fitted(size: Size, target: Size, interpolation: str) -> Moves:
+    scale = min(size[0] / target[0], size[1] / target[1])
+    height, width = (max(round(side * scale), 1) for side in target)
+    return [centre_crop(size, height, width), Scale(*target, interpolation)]

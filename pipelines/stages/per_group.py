@@ -1,0 +1,30 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...shards.errors import ShardfeedError, check_number
+from ..applying import Stage, apply, named
+from ..batch import Batch
+from ..draws import Draws
+from .decode import Decode
+
+
+@dataclass(frozen=True)
+class PerGroup:
+    """Run `stages` with the same draws for all samples of a group: a scene's views, a K-tuple or a lane's visit.
+
+    A group shares its draws with probability `p`. Otherwise its samples get their own.
+    """
+
+    stages: Sequence[Stage]
+    p: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        if any(isinstance(stage, Decode) for stage in named(self.stages).values()):
+            raise ShardfeedError("Decode draws nothing. Put it before PerGroup.")
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        shared = random.per_group.chance(self.p)
+        for name, stage in named(self.stages).items():
+            batch = apply(name, stage, batch, random.for_stage(name, shared))
+        return batch

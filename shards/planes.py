@@ -1,0 +1,34 @@
+"""Depth maps and masks as PNG members. A depth PNG's 16 bits are those of a float16."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import images
+from .errors import DataError
+from .fields import Member
+
+
+def decode_depth(data: bytes) -> NDArray[np.float32]:
+    bits = images.decode_plane(data)
+    if bits.dtype != np.uint16:
+        raise DataError(f"a depth image needs 16 bits a pixel, but this one has {8 * bits.itemsize}")
+    return _half_floats().take(bits)
+
+
+def encode_depth(depth: NDArray[Any]) -> Member:
+    data = images.encode(depth.astype(np.float16).view(np.uint16), "png", 0)
+    return Member(data, "depth", "png", "float16", depth.shape[1], depth.shape[0])
+
+
+def decode_mask(data: bytes) -> NDArray[Any]:
+    return images.decode_plane(data)
+
+
+@functools.cache
+def _half_floats() -> NDArray[np.float32]:
+    """Looking a value up is several times faster than NumPy's conversion."""
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
