@@ -5,7 +5,7 @@ import importlib
 import re
 from pathlib import Path
 
-NAMES = ["faces", "conversion", "bucket"]
+NAMES = ["faces", "conversion", "conversion_lmdb", "conversion_scaling", "bucket"]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -70,15 +70,15 @@ def index(
     with phase("Listing the shards", None, shown):
         catalog = checked_catalog(source.catalog())
     bounds = np.searchsorted(as_numpy(catalog.entries["_shard"]), np.arange(len(paths) + 1)).tolist()
-    jobs = [
+    jobs = (
         (n, partial(_adopt, source, n, paths[n], catalog.entries.take(np.arange(start, end)), start))
         for n, (start, end) in enumerate(pairwise(bounds))
         if end > start
-    ]
+    )
     parts: dict[int, WrittenShard] = {}
     damage = list(catalog.damage)
     with phase("Checking", len(catalog.entries), shown) as advance:
-        for number, (parts[number], bad) in local_executor(workers)(jobs, len(jobs)):
+        for number, (parts[number], bad) in local_executor(workers)(jobs, len(set(bounds)) - 1):
             damage += bad
             advance(bounds[number + 1] - bounds[number])
     damage.sort(key=Damage.order)

@@ -2,6 +2,8 @@
 
 import logging
 import pickle
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -23,8 +25,9 @@ def on_ray(address: str | None, workers: int | None) -> Iterator[Executor]:
     if ours := not ray.is_initialized():
         options: dict[str, Any] = {} if address else {"include_dashboard": False}
         try:
+            _knock(address or "")
             ray.init(address, logging_level=logging.ERROR, **options)
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, OverflowError, RuntimeError) as error:
             reason = str(error).partition("\n")[0]
             raise ShardfeedError(f"Cannot use Ray ({reason}). Check --ray-address, and `ray status`.") from None
     try:
@@ -32,6 +35,12 @@ def on_ray(address: str | None, workers: int | None) -> Iterator[Executor]:
     finally:
         if ours:
             ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself waits for many minutes on an address where nothing listens."""
+    if match := re.fullmatch(r"(?:ray://)?\[?([^/\]]+)\]?:(\d{1,5})", address):
+        socket.create_connection((match[1], int(match[2])), timeout=20).close()
 
 
 def _run(ray: Any, jobs: Jobs[T], workers: int | None) -> Iterator[tuple[int, T]]:

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
 
+import pyarrow as pa
+
 from ..shards.errors import DataError, ShardfeedError, differences, listed
 from ..shards.images import codec_versions
 from ..shards.manifest import FORMAT, Manifest
@@ -84,8 +86,8 @@ class Conversion:
         with self._destination.store.writing():
             manifest = None if overwrite else self._finished_before(skip_damage)
             if manifest is None:
-                self._write_shards(self._resumable(overwrite))
-                manifest = self._seal(skip_damage)
+                finished = self._resumable(overwrite)
+                manifest = self._seal(finished | self._write_shards(finished), skip_damage)
             self._destination.tidy(manifest)
         for name, field in manifest.fields.items():
             if field.kind == "image" and len(field.extensions) > 1:
@@ -113,8 +115,8 @@ class Conversion:
             raise DamagedSourceError([Damage(**entry) for entry in manifest.skipped], advice)
         return manifest
 
-    def _resumable(self, overwrite: bool) -> set[int]:
-        """Claim the destination, and return the shards that need not be written again."""
+    def _resumable(self, overwrite: bool) -> dict[int, int]:
+        """Claim the destination, and return the source digests of the shards that need not be written again."""
         destination, stamp = self._destination, self._catalog.stamp
         finished = destination.finished_shards(len(self._shards), self._limits) if destination.claim(overwrite) else {}
         if finished and not destination.source_vouched_for(stamp) and self._source_digests(finished) != finished:
@@ -123,12 +125,13 @@ class Conversion:
             destination.clear([name for name, _ in destination.store.list()])
             destination.claim(overwrite)
             finished = {}
-        destination.vouch_for_source(stamp)
-        return set(finished)
+        self._destination = destination.vouch_for_source(stamp)
+        return finished
 
-    def _write_shards(self, finished: set[int]) -> None:
+    def _write_shards(self, finished: dict[int, int]) -> dict[int, int]:
         title = f"Converting ({len(finished)} of {len(self._shards)} shards were done)" if finished else "Converting"
-        self._for_shards(title, [n for n in range(len(self._shards)) if n not in finished], lambda task: task.write)
+        numbers = [number for number in range(len(self._shards)) if number not in finished]
+        return self._for_shards(title, numbers, lambda task: task.write)
 
     def _source_digests(self, numbers: Iterable[int]) -> dict[int, int]:
         return self._for_shards("Comparing with the source", list(numbers), lambda task: task.source_digest)
@@ -148,10 +151,12 @@ class Conversion:
         taken = self._catalog.entries.take(rows)
         return ShardTask(number, self._source, taken, rows, self._options, self._limits, self._destination)
 
-    def _seal(self, skip_damage: bool) -> Manifest:
+    def _seal(self, source_digests: dict[int, int], skip_damage: bool) -> Manifest:
         damage, digest = list(self._catalog.damage), 0
         for number in range(len(self._shards)):
             receipt = self._destination.receipt(number)
+            if receipt.source_digest != source_digests[number]:
+                raise self._destination.lost()
             damage += receipt.damage
             digest += receipt.source_digest
         damage.sort(key=Damage.order)
@@ -186,6 +191,8 @@ class Conversion:
 
 
 def checked_catalog(catalog: Catalog) -> Catalog:
+    if not isinstance(catalog, Catalog) or not isinstance(catalog.entries, pa.Table):
+        raise ShardfeedError("A source's catalog() must return a Catalog of a pyarrow.Table. See docs/converting.md.")
     for warning in catalog.warnings:
         _log.warning(warning)
     if len(catalog.entries) == 0:

@@ -3,23 +3,23 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from ..shards.errors import ShardfeedError, check_choice
+from ..shards.errors import ShardfeedError, check_choice, check_integer
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
 from ..shards.storage.store import Store
 from .cluster import on_ray
 from .conversion import Conversion, Converted
-from .executors import local_executor
+from .executors import early_executor
 from .options import Limits, Options, Reading, sides
 from .source import Source
 from .sources.aligned import AlignedSource
 from .sources.detect import OpenStore, open_source
+from .sources.webdataset import WebDatasetSource
 
 
 def convert(
@@ -71,6 +71,7 @@ def convert(
         path_column=path_column,
         image_root=os.path.abspath(os.path.expanduser(image_root)) if image_root else None,
         limits=Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting),
+        enough=None if limit is None or isinstance(source, Mapping) else check_integer("limit", limit),
     )
     options = Options(
         shard_size=parse_size("shard_size", shard_size),
@@ -86,19 +87,25 @@ def convert(
         limit=limit,
     )
     store_at = partial(open_store, options=storage_options, retry=Retry(attempts))
-    store, local = store_at(out), local_executor(workers)
+    store = store_at(out)
+    if workers is not None:
+        check_integer("workers", workers, minimum=0)
 
     def opened(given: Location | Source) -> Source:
         if isinstance(given, Source):
             return given
         found = open_source(given, reading, store_at)
         _check_apart(given, store, store_at)
+        if isinstance(found, WebDatasetSource):  # braces can hide a folder's name
+            for place, name in found.shards:
+                if place is not None:
+                    _check_apart(place.where(name), store, store_at)
         return found
 
     if isinstance(source, Mapping):
         source = AlignedSource({field: opened(given) for field, given in source.items()})
     source = opened(source)
-    with on_ray(ray_address, workers) if executor == "ray" else nullcontext(local) as run:
+    with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
         conversion = Conversion(
             source, store, reading, options, run, sys.stderr.isatty() if progress is None else progress
         )

@@ -3,14 +3,16 @@
 A conversion claims the place by writing its recipe (a digest of the catalog, and the options) to one file. All runs
 of one recipe write the same bytes, so they may overlap and resume each other. Buckets have no locks, so files are
 created only where none exists, or else after another look at the claim: a run that lost it cannot spoil its successor.
+Two sources can have one catalog and other content, so a second file has the source's stamp, and counts as the claim.
 """
 
 import hashlib
 import json
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import IO, Any
 
 from ..shards.errors import DataError, ShardfeedError, differences, listed
@@ -29,6 +31,7 @@ _OVERWRITE = "Choose another place, or pass --overwrite"
 class Destination:
     store: Store
     recipe: dict[str, Any]
+    vouched: bytes | None = None  # what `vouch_for_source` wrote
 
     def finished_before(self) -> Manifest | None:
         """The release that is here, if this recipe made it. Raises if another did."""
@@ -47,7 +50,8 @@ class Destination:
         claimed, names = self._claimed(), [name for name, _ in self.store.list()]
         if claimed == self.recipe:
             # Half-written files of a killed run would take the room that a full disk has just been given.
-            self.store.delete([MANIFEST, *(name for name in names if _unfinished(name) and name.endswith(".tmp"))])
+            self.store.delete(name for name in names if _unfinished(name) and name.endswith(".tmp"))
+            self.store.delete([MANIFEST] if overwrite else [])
             return True
         if overwrite:
             self.clear(names)
@@ -71,6 +75,12 @@ class Destination:
     def occupied(self, by: str) -> ShardfeedError:
         return ShardfeedError(f"{self.store.where()} holds {by}. {_OVERWRITE} to write a release there anyway.")
 
+    def lost(self) -> ShardfeedError:
+        return ShardfeedError(
+            f"Another conversion has taken over or finished {self.store.where()}. "
+            "Wait for it to end, and run this again."
+        )
+
     def commit(self, name: str, file: IO[bytes]) -> None:
         self._check_claim()
         if not self.store.put(name, file, replace=False):
@@ -86,13 +96,17 @@ class Destination:
     def save_receipt(self, number: int, receipt: Receipt) -> None:
         with self.store.scratch() as file:
             file.write(receipt.to_bytes())
+            self._check_claim()
             self.store.put(self._note(f"{number:06d}.receipt"), file)
 
     def receipt(self, number: int) -> Receipt:
         name = self._note(f"{number:06d}.receipt")
         for _ in range(self.store.retry.attempts):
-            if receipt := Receipt.from_bytes(self.store.read(name)):
-                return receipt
+            try:
+                if receipt := Receipt.from_bytes(self.store.read(name)):
+                    return receipt
+            except MissingError:
+                raise self.lost() from None
         self.store.delete([name])
         raise DataError(f"{self.store.where(name)} is damaged. Run this again, and its shard will be redone.")
 
@@ -121,12 +135,15 @@ class Destination:
 
     def source_vouched_for(self, stamp: str | None) -> bool:
         """Whether the receipts are known to be of the source in its present state."""
-        return stamp is not None and self.store.stat(self._stamp_note(stamp)) is not None
+        return stamp is not None and self._vouched() == _mark(stamp)
 
-    def vouch_for_source(self, stamp: str | None) -> None:
-        if stamp is not None:
-            with self.store.scratch() as file:
-                self.store.put(self._stamp_note(stamp), file)
+    def vouch_for_source(self, stamp: str | None) -> "Destination":
+        """Note that the receipts are of this state of the source. The answer stops writing once another is noted."""
+        mark = _mark(uuid.uuid4().hex if stamp is None else stamp)
+        with self.store.scratch() as file:
+            file.write(mark)
+            self.store.put(self._note("source"), file)
+        return replace(self, vouched=mark)
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove our notes, and shards that the finished release does not list."""
@@ -146,23 +163,30 @@ class Destination:
 
     def _check_claim(self) -> None:
         # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
-        if all(self._claimed() != self.recipe for _ in range(3)):
-            raise ShardfeedError(
-                f"Another conversion has taken over or finished {self.store.where()}. "
-                "Wait for it to end, and run this again."
-            )
+        if not any(self._claimed() == self.recipe and self._still_vouched() for _ in range(3)):
+            raise self.lost()
+
+    def _still_vouched(self) -> bool:
+        return self.vouched is None or self._vouched() == self.vouched
+
+    def _vouched(self) -> bytes | None:
+        try:
+            return self.store.read(self._note("source"))
+        except MissingError:
+            return None
 
     def _note(self, name: str) -> str:
         recipe = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:16]
         return f"{UNFINISHED}/{recipe}-{name}"
 
-    def _stamp_note(self, stamp: str) -> str:
-        return self._note(f"{hashlib.sha256(stamp.encode()).hexdigest()[:16]}.stamp")
-
     def _changes(self, other: Any) -> str:
         if not isinstance(other, dict) or other.get("catalog") != self.recipe["catalog"]:
             return "of another source, or the source has changed"
         return differences(other, self.recipe)
+
+
+def _mark(stamp: str) -> bytes:
+    return hashlib.sha256(ascii(stamp).encode()).hexdigest().encode()
 
 
 def _unfinished(name: str) -> bool:

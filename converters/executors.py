@@ -2,8 +2,11 @@
 
 import logging
 import pickle
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from itertools import chain
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
@@ -21,22 +24,55 @@ Jobs = Iterable[tuple[int, Callable[[], T]]]  # a shard's number, and what to do
 Executor = Callable[[Jobs[Any], int], Iterator[tuple[int, Any]]]  # runs jobs, of which there are so many
 
 DEATHS_A_SHARD = 3
+_EARLY_WORKERS = 8
+_EARLY_AFTER = 0.03  # seconds; a source that is listed sooner may well be one shard, and need no worker
 _log = logging.getLogger("shardfeed")
 
 
 def local_executor(workers: int | None) -> Executor:
-    most = usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
-    return lambda jobs, count: _run_locally(jobs, min(most, count))
+    most = _most(workers)
+    return lambda jobs, count: _run_locally(jobs, min(most, count), [])
 
 
-def _run_locally(jobs: Jobs[T], workers: int) -> Iterator[tuple[int, T]]:
+@contextmanager
+def early_executor(workers: int | None) -> Iterator[Executor]:
+    """As `local_executor`, but the first workers start and import while the source is still being listed."""
+    most, started = _most(workers), list[Child]()
+
+    def start() -> None:
+        with suppress(OSError):  # it comes again, in the caller's thread
+            started.extend(Child(serve) for _ in range(min(most, _EARLY_WORKERS) if most > 1 else 0))
+
+    def settle() -> None:
+        timer.cancel()
+        timer.join()
+
+    def run(jobs: Jobs[T], count: int) -> Iterator[tuple[int, T]]:
+        settle()
+        return _run_locally(jobs, min(most, count), started)
+
+    timer = threading.Timer(_EARLY_AFTER, start)
+    timer.start()
+    try:
+        yield run
+    finally:
+        settle()
+        for child in started:
+            child.close()
+
+
+def _most(workers: int | None) -> int:
+    return usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
+
+
+def _run_locally(jobs: Jobs[T], workers: int, started: list[Child]) -> Iterator[tuple[int, T]]:
     """Results as they come. A job is taken from `jobs` only when a worker is free, since each holds its entries."""
     if workers <= 1:
         yield from ((number, job()) for number, job in jobs)
         return
 
     waiting: Iterator[tuple[int, bytes]] = ((number, pickled_job(job)) for number, job in jobs)
-    idle = [Child(serve) for _ in range(workers)]
+    idle = [started.pop() if started else Child(serve) for _ in range(workers)]
     busy: dict[Child, tuple[int, bytes]] = {}
     deaths: Counter[int] = Counter()
     try:
@@ -69,6 +105,7 @@ def _run_locally(jobs: Jobs[T], workers: int) -> Iterator[tuple[int, T]]:
 
 
 def serve(connection: Connection) -> None:
+    import_module(".packing", __package__)
     while True:
         job = connection.recv()
         try:

@@ -35,6 +35,7 @@ class Reading:
     path_column: str | None = None
     image_root: str | None = None
     limits: Limits = field(default_factory=Limits)
+    enough: int | None = None  # a source that is costly to list may stop once it has so many samples
 
     def to_json(self) -> dict[str, Any]:
         """Without the root: a release names no path."""

@@ -13,7 +13,7 @@ from xxhash import xxh3_128
 
 from ..samplers.randomness import Integers
 from ..shards.errors import DataError, ShardfeedError
-from ..shards.fields import Member
+from ..shards.fields import METADATA, Member
 from ..shards.manifest import shard_path
 from ..shards.sizes import format_size
 from ..shards.writer import ShardWriter
@@ -38,7 +38,8 @@ class ShardTask:
     limits: Limits
     destination: Destination
 
-    def write(self) -> None:
+    def write(self) -> int:
+        """Returns the digest of what was read."""
         kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
         described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
         keys = list(map(key_of, self.ordinals.tolist()))
@@ -60,6 +61,7 @@ class ShardTask:
             if kept.any():
                 self.destination.commit(written.shard.path, file)
         self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits))
+        return source_digest % DIGEST_RANGE
 
     def source_digest(self) -> int:
         """Read the samples again, to see whether the source has changed."""
@@ -71,11 +73,17 @@ class ShardTask:
         for entry in ours:
             reason = too_large(entry, self.limits)
             sample = Damage(entry["source_key"], reason) if reason else next(samples, None)
-            if not isinstance(sample, Sample | Damage):
+            if not isinstance(sample, (Sample, Damage)):
                 raise ShardfeedError(
                     f"{type(self.source).__name__}.read() gave {type(sample).__name__} for {entry['source_key']!r}. "
                     "It must yield a Sample or a Damage for every entry."
                 )
+            for field, content in sample.fields.items() if isinstance(sample, Sample) else ():
+                if field == METADATA or not isinstance(content, (bytes, Member)):
+                    raise ShardfeedError(
+                        f"{type(self.source).__name__}.read() gave the field {field!r} as {type(content).__name__}. "
+                        f"A field is an encoded image as bytes, or a Member, and is not called {METADATA!r}."
+                    )
             yield entry, sample
         next(samples, None)  # lets the source close its files
 

@@ -4,6 +4,7 @@ import json
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .manifest import Shard
 from .tar import TarWriter
 
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_Sizes = tuple[tuple[str, int | None, int | None], ...]  # field, width, height
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,9 @@ class ShardWriter:
         self._count = 0
 
     def add(self, key: str, members: Mapping[str, Member], metadata: Mapping[str, Any]) -> None:
-        sizes = {name: {"width": m.width, "height": m.height} for name, m in members.items() if m.kind == "image"}
         try:
-            text = _to_json({**metadata, "images": sizes}).encode()
-        except (TypeError, ValueError) as error:
+            text = _key_json(members, metadata).encode()
+        except (TypeError, ValueError, RecursionError) as error:
             raise ShardfeedError(
                 f"The metadata of {metadata['source_key']!r} is not JSON ({error}). Fix the source."
             ) from None
@@ -92,6 +93,26 @@ class ShardWriter:
         return WrittenShard(
             Shard(path, self._tar.size, sha256, self._count), self._members.fields, self._members.beside(rows)
         )
+
+
+def _key_json(members: Mapping[str, Member], metadata: Mapping[str, Any]) -> str:
+    sizes = tuple([(name, m.width, m.height) for name, m in members.items() if m.kind == "image"])
+    if tuple(metadata) == ("identity", "source_key"):
+        # Most samples have no more, and the encoder takes longer to start than this takes.
+        identity, key = metadata.values()
+        if type(key) is str and (identity is None or type(identity) is int):
+            number = "null" if identity is None else identity
+            return f'{{"identity":{number},"source_key":{_to_json(key)},"images":{_sizes_json(sizes)}}}'
+    return _to_json({**metadata, "images": _by_field(sizes)})
+
+
+@lru_cache(256)
+def _sizes_json(sizes: _Sizes) -> str:
+    return _to_json(_by_field(sizes))
+
+
+def _by_field(sizes: _Sizes) -> dict[str, Any]:
+    return {name: {"width": width, "height": height} for name, width, height in sizes}
 
 
 def merge_field(fields: dict[str, Field], name: str, new: Field) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from ...shards.errors import ShardfeedError, check_choice, listed
@@ -10,7 +11,7 @@ from ...shards.storage.store import Store
 from ..options import Reading
 from ..source import Source
 from . import lmdb_database, recordio_framing, table_files, webdataset
-from .folders import FolderSource
+from .folders import FolderSource, is_image_name, walk
 from .image_files import unreadable
 from .listing import as_text
 from .lmdb_database import LmdbSource
@@ -121,6 +122,12 @@ def _format_of_folder(path: Path) -> str:
     if any(name.endswith(".rec") for name in names):
         return "recordio"
     if any(name.endswith(webdataset.SUFFIXES) for name in names):
+        # Often an archive is left beside what was unpacked from it.
+        if image := next(filter(is_image_name, islice(walk(path), 1000)), None):
+            raise ShardfeedError(
+                f"{path} holds both tar files and images, such as {image!r}. "
+                "Say which to convert, with --format webdataset or --format folder."
+            )
         return "webdataset"
     if "manifest.json" in names and "index.parquet" in names:
         raise ShardfeedError(f"{path} is a release already. To repack it, name its shards: '{path}/shards/*.tar'.")

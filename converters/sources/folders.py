@@ -32,7 +32,7 @@ class FolderSource:
         sizes, damage, others, other_count = FileSizes(), [], list[str](), 0
         for path in walk(self.root):
             name = portable(path)
-            if name.rpartition(".")[2].lower() not in EXTENSIONS:
+            if not is_image_name(name):
                 others, other_count = [*others, name][:3], other_count + 1
                 continue
             try:
@@ -75,6 +75,10 @@ def walk(root: Path, inside: str = "", above: tuple[str, ...] = ()) -> Iterator[
     for _, name, is_folder in names:
         if not name.startswith(".") and name.lower() not in _SYSTEM:
             yield from walk(root, f"{inside}{name}/", (*above, real)) if is_folder else [inside + name]
+
+
+def is_image_name(name: str) -> bool:
+    return "." in name and name.rpartition(".")[2].lower() in EXTENSIONS
 
 
 def portable(name: str) -> str:

@@ -18,6 +18,9 @@ class Rows:
         self._batches: list[pa.RecordBatch] = []
         self._pending: list[tuple[Any, ...]] = []
 
+    def __len__(self) -> int:
+        return sum(map(len, self._batches)) + len(self._pending)
+
     def add(self, *values: Any) -> None:
         self._pending.append(values)
         if len(self._pending) == _CHUNK:

@@ -107,8 +107,10 @@ class Folder2LmdbSource(_ValuesSource):
             images.check_pixels(image.shape[1], image.shape[0], self.reading.limits.max_pixels)
             image = images.encode(image, "png", 100)
         plain = not labels or (len(labels) == 1 and entry["identity"] is not None)
+        if plain:
+            return Sample({"image": image})
         finite = [None if isinstance(label, float) and not math.isfinite(label) else label for label in labels]
-        return Sample({"image": image}, {} if plain else {"labels": finite})
+        return Sample({"image": image}, {"labels": finite})
 
     def _load(self, value: bytes) -> Any:
         # No msgpack value that is of use here ends in a full stop and starts as a pickle does.
@@ -142,6 +144,8 @@ def as_image(value: Any) -> Any:
 
 
 def _as_labels(label: Any) -> list[Any]:
+    if type(label) is int and abs(label) < 10**18:
+        return [label]
     labels = (
         label.reshape(-1).tolist() if isinstance(label, np.ndarray) else label if isinstance(label, list) else [label]
     )

@@ -6,6 +6,8 @@ values. Of the names that a pickle may refer to, those in `_CALLS` are imitated,
 """
 
 import pickletools
+import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,10 @@ _LITERALS |= {"SHORT_BINUNICODE", "BINUNICODE8", "BINBYTES", "SHORT_BINBYTES", "
 _PYTHON_2_STRINGS = {"STRING", "BINSTRING", "SHORT_BINSTRING"}
 _TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
+# (bytes, int) as Python 3 writes it: what comes before the bytes, and what after.
+_PAIR_START = re.compile(rb"\x80[\3-\5](?:\x95.{8})?B(.{4})", re.DOTALL)
+_PAIR_END = re.compile(rb"(?:\x95.{8})?(?:\x94|q\0)(?:K(.)|M(..)|J(.{4}))\x86(?:\x94|q\1)\.", re.DOTALL)
+
 
 @dataclass
 class _Pending:
@@ -30,8 +36,15 @@ class _Pending:
 
 def load(data: bytes, max_nesting: int) -> Any:
     """Numbers, text, bytes, lists (also for tuples), dicts and numeric NumPy arrays. Anything else is a `DataError`."""
+    # Nearly every value of a folder2lmdb is such a pair, and the long way takes ten times as long.
+    if (start := _PAIR_START.match(data)) and (
+        end := _PAIR_END.fullmatch(data, start.end() + int.from_bytes(start[1], "little"))
+    ):
+        label = int.from_bytes(end[1] or end[2] or end[3], "little", signed=bool(end[3]))
+        return [data[start.end() : end.start()], label]
     try:
-        return _finished(_run(data), max_nesting, {})
+        with warnings.catch_warnings(action="ignore"):  # of odd escapes in text
+            return _finished(_run(data), max_nesting, {})
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"the pickle is cut or corrupt ({str(error)[:80]})") from None
 
@@ -92,6 +105,10 @@ def _imitation(module: str, name: str) -> Callable[..., Any]:
     return _CALLS[full]
 
 
+def _bytearray(content: bytes | str = b"", *_: object) -> bytes:
+    return content if isinstance(content, bytes) else str.encode(content, "latin-1")
+
+
 def _dtype(code: str | bytes, *_: object) -> _Pending:
     code = code.decode() if isinstance(code, bytes) else code
     if code not in ("b1", "f2", "f4", "f8", *(f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8))):
@@ -131,6 +148,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),  # how protocol 2 writes bytes
     "__builtin__.bytes": lambda: b"",
     "builtins.bytes": lambda: b"",
+    "__builtin__.bytearray": _bytearray,
+    "builtins.bytearray": _bytearray,
     "numpy.dtype": _dtype,
     "numpy.ndarray": lambda: None,
     "numpy.core.multiarray._reconstruct": lambda *_: _Pending(None),

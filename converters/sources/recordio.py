@@ -5,7 +5,6 @@ import struct
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +18,7 @@ from .recordio_keys import NO_KEY, Keys, keys_from_ids, keys_from_index
 
 _HEADER = struct.Struct("<IfQQ")  # the number of labels in an array (or 0), the label, two ids
 _EXACT_FLOATS = 2**24
-_READ_AT_ONCE = 64
+_RECORDS_AT_ONCE, _BYTES_AT_ONCE = 64, 64 << 20
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class RecordIOSource:
         return catalog
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
-        remaining = iter(entries)
-        while some := list(islice(remaining, _READ_AT_ONCE)):
+        for some in _in_lots(entries):
             frames = self.store.read_spans([(self.name, entry["_offset"], entry["size"]) for entry in some])
             for entry, framed in zip(some, frames, strict=True):
                 try:
@@ -60,6 +58,17 @@ class RecordIOSource:
                     labels = _HEADER.unpack_from(data)[1:2]
                 metadata = {"labels": [x if math.isfinite(x) else None for x in labels]} if labels else {}
                 yield Sample({"image": data[_HEADER.size + 4 * count :]}, metadata)
+
+
+def _in_lots(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    lot, size = [], 0
+    for entry in entries:
+        lot.append(entry)
+        size += entry["size"]
+        if len(lot) == _RECORDS_AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield lot
+            lot, size = [], 0
+    yield lot
 
 
 class _Records:

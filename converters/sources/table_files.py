@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ class TableFile:
     warnings: list[str] = field(default_factory=list)
 
 
+@lru_cache(1024)  # JSON Lines repeat the names in every row
 def tidy_name(name: str) -> str:
     """`Image Path`, `imagePath` and ` image-path` are all `image_path`."""
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
@@ -106,6 +108,8 @@ def _read_delimited(path: Path, encoding: str, path_columns: Collection[str]) ->
     ]
     if not candidates:
         found = next((cells for _, cells in rows(",", strict=False) if any(cells)), [])
+        if not found:
+            raise ShardfeedError(f"{path} is empty. Check the path.")
         raise ShardfeedError(
             f"{path} has no header with a column of paths ({listed(path_columns, 4)}); its first row is "
             f"{listed((cell[:40] for cell in found), 6)}. Add a header, or name the column with --path-column."

@@ -103,8 +103,7 @@ class TableSource:
             try:
                 if not path:
                     raise DataError("it has no path")
-                if not path.isascii() and not os.path.exists(root / path):
-                    path = unicodedata.normalize("NFD", path)
+                path = _on_disk(root, path)
                 rows.add(name, sizes.of(os.path.join(root, path)), os.fsencode(path))
                 kept[row] = True
             except DataError as error:
@@ -119,7 +118,7 @@ class TableSource:
     @staticmethod
     def _typed(name: str, column: pa.ChunkedArray, file: TableFile) -> pa.ChunkedArray:
         if not file.typed:
-            return typed(name, column, file.semicolons)
+            return typed(name, column, file.semicolons, file.warnings)
         if pa.types.is_floating(column.type):  # pandas keeps integers with gaps as floats
             column = pc.if_else(pc.is_nan(column), None, column).cast(pa.float64())
             whole = pc.all(pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))).as_py()
@@ -145,6 +144,14 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array(
         [pa.array(map(as_cell, chunk.to_pylist()), pa.string()) for chunk in column.chunks], pa.string()
     )
+
+
+def _on_disk(root: Path, path: str) -> str:
+    """Names are UTF-8 under any locale, and some file systems keep accents apart from their letters."""
+    if path.isascii():
+        return path
+    forms = [os.fsdecode(unicodedata.normalize(form, path).encode()) for form in ("NFC", "NFD")]
+    return forms[0] if os.path.exists(root / forms[0]) else forms[1]
 
 
 def _from(root: Path, path: str) -> str:

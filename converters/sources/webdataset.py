@@ -72,12 +72,15 @@ class WebDatasetSource:
         columns = {"source_key": pa.string(), "size": pa.int64(), "_shard": pa.int32(), "_members": pa.list_(_MEMBER)}
         rows, catalog, stamps = Rows(columns | {"_identity": pa.string()}), Catalog(pa.table({})), []
         strays: list[str] = []
+        scattered: list[str] = []
         for number, (store, name) in enumerate(list(self.shards)):
+            if self.reading.enough is not None and len(rows) >= self.reading.enough:
+                break
             label = f"shard {number}" if store is None else name
             stamps.append(None if store is None else tars.StoredFile(store, name).stat.stamp)
             fault = self._make_plain(number)
             try:
-                self._list(number, rows, catalog.damage, strays)
+                self._list(number, rows, catalog.damage, strays, scattered)
             except DataError as error:
                 fault = fault or str(error)
             if fault:
@@ -85,6 +88,11 @@ class WebDatasetSource:
         if strays:
             catalog.warnings.append(
                 f"{len(strays):,} members belong to no sample and are left out: {listed(strays, 3)}."
+            )
+        if scattered:
+            catalog.warnings.append(
+                f"The members of {len(scattered):,} keys, such as {scattered[0]!r}, are not adjacent in their shard, "
+                "and so become several samples. If they belong together, pack them with `tar --sort=name`."
             )
         catalog.entries, catalog.stamp = with_identities(rows.table()), None if None in stamps else repr(stamps)
         asked = self.reading.identity_from
@@ -135,9 +143,10 @@ class WebDatasetSource:
         self.shards[number] = copies, name
         return fault
 
-    def _list(self, number: int, rows: Rows, damage: list[Damage], strays: list[str]) -> None:
+    def _list(self, number: int, rows: Rows, damage: list[Damage], strays: list[str], scattered: list[str]) -> None:
         file = tars.StoredFile(*self.shards[number])
         ended: list[DataError] = []
+        seen: set[str] = set()
 
         def named() -> Iterator[tuple[str, str, tars.TarMember]]:
             try:
@@ -151,6 +160,8 @@ class WebDatasetSource:
 
         for key, group in groupby(named(), lambda item: item[0]):
             members = [(suffix, member) for _, suffix, member in group]
+            scattered += [key] if key in seen else []
+            seen.add(key)
             try:
                 if fault := next((f"{suffix}: {member.fault}" for suffix, member in members if member.fault), None):
                     raise DataError(fault)

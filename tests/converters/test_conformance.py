@@ -17,7 +17,9 @@ CASES = sorted(path.parent for path in (Path(__file__).parents[1] / "data/confor
 def described(sample, stored_as_given):
     images = []
     for extension, data in sample.items():
-        if extension != "json" and (size := sample["json"]["images"].get(extension.rpartition(".")[0] or "image")):
+        if extension not in ("json", "txt") and (
+            size := sample["json"]["images"].get(extension.rpartition(".")[0] or "image")
+        ):
             digest = hashlib.sha256(data).hexdigest()
             digest = digest if digest in stored_as_given else hashlib.sha256(pillow_pixels(data)).hexdigest()
             images.append((size["width"], size["height"], digest))
