@@ -27,15 +27,16 @@ from .stages.decode import Decode
 from .state import check_fingerprint, make_state, read_state
 
 _MOST_DEFAULT_WORKERS = 16
+_PEEKS_BEFORE_WARNING = 3
 _log = logging.getLogger("shardfeed")
 
 
 class Loader:
     """Batches of `data` in the order that `sampler` plans, each put through `stages` (by default just `Decode`).
 
-    A batch depends only on the release, sampler, stages, seed, epoch and step. A finished pass advances the epoch.
-    After a `break`, the next pass begins the same epoch again. `columns` names further columns of the index to put
-    into each batch.
+    A batch depends only on the release, sampler, stages, seed, epoch and step. Each pass is a new epoch, also after a
+    `break`. Only a look at one batch, as by `next(iter(loader))`, leaves the next pass as it was. `columns` names
+    further columns of the index to put into each batch.
 
     `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead. By default the node's
     cores are shared among its ranks. `rank` and `world_size` default to torch.distributed's, then the environment's.
@@ -86,7 +87,8 @@ class Loader:
                 f"columns names {unknown[0]!r}, but the index has {listed(data.index.column_names, 30)}."
             )
         self._epoch = self._step = 0
-        self._restored = False  # whether the next pass starts at `_step`
+        self._next = 0, 0  # the epoch and step at which the next pass starts
+        self._peeks = 0  # passes that have started there
         self._set_up()
         for reason, count in self.plan.left_out.items():  # and a sampler that does not fit the data fails here
             _log.warning(f"{type(sampler).__name__} never shows {count:,} of {len(data):,} samples: those {reason}.")
@@ -98,10 +100,12 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         began = time.perf_counter()
         self._abandon_pass()
-        if not self._restored:
-            # The last pass may have delivered everything without being asked for more, as under `zip`.
-            self._epoch, self._step = self._epoch + (self._step == len(self)), 0
-        self._restored, start = False, self._step
+        self._epoch, self._step = epoch, start = self._next
+        if self._peeks == _PEEKS_BEFORE_WARNING:
+            _log.warning(
+                "next(iter(loader)) gives the same batch every time. To get further batches, keep one iterator."
+            )
+        self._peeks += 1
         self._pass = this_pass = object()
         try:
             for batch in self._batches():
@@ -111,6 +115,9 @@ class Loader:
                 else:
                     self._costs.waited += waited
                 self._step += 1
+                # Not only at the end: a trainer that leaves every pass early would see one epoch's start for ever.
+                if self._step > start + 1 or self._step == len(self):
+                    self._next, self._peeks = (epoch + 1, 0), 0
                 yield batch
                 if self._pass is not this_pass:
                     raise ShardfeedError(
@@ -119,7 +126,12 @@ class Loader:
                     )
                 self._costs.elsewhere += time.perf_counter() - began
                 began = time.perf_counter()
-            self._epoch, self._step, self._pass = self._epoch + 1, 0, None
+            self._pass = None
+            self._move(epoch + 1, 0)
+        except Exception:
+            if self._pass is this_pass:  # so that trying again does not skip what failed
+                self._next, self._peeks = (epoch, start), 0
+            raise
         finally:
             if self._pass is this_pass:
                 self._abandon_pass()
@@ -136,8 +148,13 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch's. Naming the current epoch keeps a restored position."""
         epoch = check_integer("epoch", epoch, minimum=0)
-        if epoch != self._epoch or (self._step == len(self) and not self._restored):
-            self._move(epoch, 0, restored=False)
+        self._peeks = 0
+        if epoch == self._epoch == self._next[0]:
+            return
+        if epoch == self._epoch and self._pass is not None and self._step < len(self):
+            self._next = epoch, 0  # the pass that is under way may go on
+        else:
+            self._move(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is small, JSON-able, and the same on all ranks."""
@@ -153,10 +170,10 @@ class Loader:
         if sampler is not self._sampler:
             self._abandon_pass()
             self._sampler, self._planned = sampler, None
-        self._move(epoch, 0, restored=False)
+        self._move(epoch, 0)
         if step > len(self):
             raise ShardfeedError(f"The state is at step {step}, but an epoch has only {len(self)}. It is damaged.")
-        self._move(epoch, step, restored=True)
+        self._move(epoch, step)
 
     def stats(self) -> dict[str, Any]:
         """What this rank's loading has cost so far. The entry "bottleneck" says in a sentence what limits it."""
@@ -191,9 +208,10 @@ class Loader:
         self._delivery = Delivery(self._device, self._stages.final_normalize)
         self._planned = self._pool = self._pass = None
 
-    def _move(self, epoch: int, step: int, restored: bool) -> None:
+    def _move(self, epoch: int, step: int) -> None:
         self._abandon_pass()
-        self._epoch, self._step, self._restored = epoch, step, restored
+        self._epoch, self._step = self._next = epoch, step
+        self._peeks = 0
 
     def _abandon_pass(self) -> None:
         """Workers outlive a pass only if they have nothing left to do."""
