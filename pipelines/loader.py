@@ -18,6 +18,7 @@ from .caching import Caching
 from .costs import Costs
 from .dataset import Dataset
 from .devices import Delivery, checked_device
+from .epochs import SamplerWithEpoch
 from .feed import Feed, Share
 from .pipeline import Pipeline, Stages
 from .pools import InlinePool, Pool, ProcessPool
@@ -139,6 +140,11 @@ class Loader:
     @property
     def epoch(self) -> int:
         return self._epoch
+
+    @property
+    def sampler(self) -> SamplerWithEpoch:
+        """The sampler's settings, and the `set_epoch` that trainers look for here."""
+        return SamplerWithEpoch(self._sampler, self.set_epoch)
 
     @property
     def plan(self) -> Plan:
