@@ -101,6 +101,7 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         began = time.perf_counter()
         self._abandon_pass()
+        find_ranks(*self._given_ranks, for_certain=True)
         self._epoch, self._step = epoch, start = self._next
         if self._peeks == _PEEKS_BEFORE_WARNING:
             _log.warning(

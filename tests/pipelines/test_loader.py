@@ -133,7 +133,7 @@ def test_ranks_come_from_the_environment_when_it_is_time(faces, monkeypatch):
     early, expected = loader(faces), list(loader(faces, rank=1, world_size=2))
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(sf.ShardfeedError, match="which one this is"):
-        len(early)
+        list(early)
     monkeypatch.setenv("RANK", "1")
     assert_same_batches(list(early), expected)
 
