@@ -55,7 +55,7 @@ class Dataset:
         """One sample, decoded: an image is a uint8 tensor [3, H, W]. `identity` and `label` are -1 if it has none."""
         from .tensors import as_tensor
 
-        if not -len(self) <= operator.index(row) < len(self):
+        if not -len(self) <= (row := operator.index(row)) < len(self):
             raise RowError(f"There is no sample {row}: {self._view.name} has {len(self):,}.")
         release, rows = self._view.release, self._view.stored(np.array([row % len(self)]))
         kinds = {name: kind for name, kind in self.fields.items() if name != METADATA}

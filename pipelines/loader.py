@@ -46,6 +46,7 @@ class Loader:
     to `max_replaced` different samples.
     """
 
+    batch_sampler = None  # Lightning reads this of whatever has a `sampler`
     _planned: Share | None
     _pool: Pool | None
     _pass: object | None  # stands for the pass that is under way

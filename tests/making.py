@@ -4,6 +4,7 @@ import functools
 import io
 import struct
 
+import lmdb
 import numpy as np
 import skimage
 from PIL import Image
@@ -88,3 +89,17 @@ def face_set(folder, sizes, side=48):
 def image_set(folder, images):
     """Encoded images as a RecordIO set, of one identity."""
     return write_recordio(folder, [(key, record(key, 0, image)) for key, image in enumerate(images)])
+
+
+def write_lmdb(path, items, subdir=True):
+    with lmdb.open(str(path), subdir=subdir, map_size=1 << 28, lock=False) as database, database.begin(write=True) as t:
+        for key, value in items.items():
+            t.put(key.encode(), value)
+    return path
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
