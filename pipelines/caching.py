@@ -45,6 +45,7 @@ class Caching:
         self._temporary: TemporaryFolder | None = None
         self._size = self._done = 0
         self._schedule: Schedule | None = None
+        self._complete = False
         self._ready: float = math.inf
 
     def use(self, fields: list[str]) -> None:
@@ -84,14 +85,19 @@ class Caching:
         if windows:  # ranks that share the cache must leave each other room
             ahead = min(ahead, max((self._size / local_ranks() - sum(windows.values())), 0) + 2 * self._unit_size)
         self._advise(plan, units, windows)
+        self._complete = self._units.sizes[np.unique(units)].sum() == self._units.sizes.sum() < 0.9 * self._size
         self._schedule = Schedule(self._passes, units, firsts, lasts, start, depth, windows, ahead)
         self._done = self._ready = start
         self._send_schedule()
 
     def located(self, members: Members, field: str, rows: Integers) -> Members:
-        if not self._schedule or not self._folder:
+        if not self._schedule or not self._folder or field not in self._fields:
             return members
         return replace(members, cached=self._units.places(self._folder, field, rows))
+
+    def holds_all(self, fields: list[str]) -> bool:
+        """Whether this pass leaves all of these fields in the cache."""
+        return bool(self._schedule) and self._complete and fields == self._fields
 
     def ready(self, step: int, wait: bool) -> bool:
         """Whether the cache has all for this step that it is going to have."""

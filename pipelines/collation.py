@@ -9,20 +9,21 @@ from numpy.typing import NDArray
 from ..shards.errors import ShardfeedError
 from .batch import Batch
 from .deferred import DeferredImages
+from .native.pixels import FLOATS
+from .stages.normalize import Normalize
 
-Write = Callable[[Any, NDArray[Any]], object]  # puts an item into its place in the stack
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 
 
-def collate(batch: Batch, float_writers: Mapping[str, Write], allocate: Allocate) -> Batch:
-    """The batch with its lists of arrays and numbers stacked. `float_writers` write their fields as float32."""
+def collate(batch: Batch, normalizers: Mapping[str, Normalize], allocate: Allocate) -> Batch:
+    """The batch with its lists of arrays and numbers stacked. `normalizers` write their fields as floats."""
     entries: dict[str, Any] = {}
     for name, value in batch.items():
         kind = batch.kinds.get(name)
         if isinstance(value, DeferredImages):
-            value = _stack(name, value, batch, float_writers.get(name), allocate)
+            value = _stack(name, value, batch, normalizers.get(name), allocate)
         elif kind == "image":
-            value = _stack(name, [np.atleast_3d(image) for image in value], batch, float_writers.get(name), allocate)
+            value = _stack(name, [np.atleast_3d(image) for image in value], batch, normalizers.get(name), allocate)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             value, given = allocate(value.shape, value.dtype), value
             value[...] = given
@@ -39,13 +40,13 @@ def collate(batch: Batch, float_writers: Mapping[str, Write], allocate: Allocate
 
 
 def _stack(
-    name: str, items: list[NDArray[Any]] | DeferredImages, batch: Batch, write: Write | None, allocate: Allocate
+    name: str, items: list[NDArray[Any]] | DeferredImages, batch: Batch, normalize: Normalize | None, allocate: Allocate
 ) -> NDArray[Any]:
     out = np.empty(0)
     for sample, item in enumerate(items):
         if sample == 0:
             mixed = {each.dtype for each in items} if isinstance(items, list) else {item.dtype}
-            shape, dtype = item.shape, np.result_type(*([np.float32] if write else mixed))
+            shape, dtype = item.shape, FLOATS[normalize.dtype] if normalize else np.result_type(*mixed)
             out = allocate((len(items), *shape), dtype)
         elif item.shape != shape:
             keys = batch["key"] if len(batch.get("key", ())) == len(items) else range(len(items))
@@ -55,8 +56,8 @@ def _stack(
                 f"{'×'.join(map(str, shape))} and sample {keys[sample]} is {'×'.join(map(str, item.shape))}. "
                 f"Add {remedy} to the stages."
             )
-        if write:
-            write(item, out[sample])
+        if normalize:
+            normalize.write(item, out[sample])
         else:
             out[sample] = item
     return out

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shards import images
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.reader import Unreadable, UnreadableError
-from .moves import Move, Moves, Size
+from .moves import Crop, Move, Moves, Scale, Size
+from .native.jpeg import decode_part
 
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]
@@ -28,12 +28,12 @@ class StageFailure(Exception):
 
 
 class DeferredImages:
-    """`None` for an encoded image stands for a black one. `seconds` is where each stage's time is added up."""
+    """An image is given as bytes, as pixels, or as `None` for black. `seconds` adds up each stage's time."""
 
     def __init__(
         self,
         name: str,
-        encoded: list[bytes | None],
+        encoded: list[bytes | Image | None],
         sizes: list[Size],
         keys: list[str],
         stage: str,
@@ -54,20 +54,29 @@ class DeferredImages:
 
     def add_moves(self, stage: str, chosen: Mapping[int, Moves]) -> None:
         for sample, moves in chosen.items():
+            work, size = self._work[sample], self.sizes[sample]
             for move in moves:
-                self._work[sample].append((stage, move))
-                self.sizes[sample] = move.size(self.sizes[sample])
+                if not (
+                    isinstance(move, Crop | Scale) and move.changes_nothing(size)
+                ):  # a later crop may then be first
+                    work.append((stage, move))
+                    size = move.size(size)
+            self.sizes[sample] = size
 
     def __iter__(self) -> Iterator[Image]:
         seconds = self._seconds
         for sample, data in enumerate(self._encoded):
-            began = perf_counter()
-            try:
-                image = np.zeros((*self._stored_sizes[sample], 3), np.uint8) if data is None else images.decode(data)
-            except DataError as error:
-                raise undecodable(self._name, self._keys, sample, error) from None
+            began, size, works = perf_counter(), self._stored_sizes[sample], self._work[sample]
+            if isinstance(data, bytes):
+                crop = works[0][1] if works and isinstance(works[0][1], Crop) else None
+                try:
+                    image, works = decode_part(data, size, crop), works[1:] if crop else works
+                except DataError as error:
+                    raise undecodable(self._name, self._keys, sample, error) from None
+            else:
+                image = np.zeros((*size, 3), np.uint8) if data is None else data
             seconds[self._stage] -= began - (began := perf_counter())
-            for stage, work in self._work[sample]:
+            for stage, work in works:
                 try:
                     image = work.image(image) if isinstance(work, tuple) else work(image, sample)
                 except ShardfeedError:

@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 import torch
@@ -21,6 +22,7 @@ from .devices import Delivery, checked_device
 from .epochs import SamplerWithEpoch
 from .feed import Feed, Share
 from .pipeline import Pipeline, Stages
+from .planning import Planner
 from .pools import InlinePool, Pool, ProcessPool
 from .ranks import find_ranks, local_ranks
 from .replacing import Replacer
@@ -47,8 +49,7 @@ class Loader:
     """
 
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
-    _planned: Share | None
-    _pool: Pool | None
+    _feed: Feed | None
     _pass: object | None  # stands for the pass that is under way
 
     def __init__(
@@ -72,7 +73,7 @@ class Loader:
         if isinstance(sampler, type) or not isinstance(sampler, Sampler):
             raise ShardfeedError(f"sampler must be one such as sf.ShuffleSampler(batch_size=64), not {sampler!r}.")
         check_choice("on_error", on_error, ("raise", "replace"))
-        self._view, self._cache, self._sampler = data._view, data._cache, sampler
+        self._view, self._cache, self._decoded, self._sampler = data._view, data._cache, data._decoded, sampler
         self._seed = check_integer("seed", seed, minimum=0)
         self._workers = None if workers is None else check_integer("workers", workers, minimum=0)
         self._prefetch = check_integer("prefetch", prefetch)
@@ -92,12 +93,15 @@ class Loader:
         self._next = 0, 0  # the epoch and step at which the next pass starts
         self._peeks = 0  # passes that have started there
         self._set_up()
-        for reason, count in self.plan.left_out.items():  # and a sampler that does not fit the data fails here
+        self._use_cache_for(share := self._planner.share(0))  # so that what does not fit fails here
+        if self._decoded:
+            self._decoded.check_room(self._view, [name for name in share.fields if data.fields[name] == "image"])
+        for reason, count in share.plan.left_out.items():
             _log.warning(f"{type(sampler).__name__} never shows {count:,} of {len(data):,} samples: those {reason}.")
 
     def __len__(self) -> int:
         """The steps of an epoch: the same in every epoch and on every rank."""
-        return len((self._planned_for_these_ranks() or self._share()).plan)
+        return self._planner.steps(self._epoch)
 
     def __iter__(self) -> Iterator[Batch]:
         began = time.perf_counter()
@@ -151,7 +155,7 @@ class Loader:
     @property
     def plan(self) -> Plan:
         """The current epoch's plan. Its `coverage` says how much of the data the epoch shows."""
-        return self._share().plan
+        return self._planner.share(self._epoch).plan
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch's. Naming the current epoch keeps a restored position."""
@@ -177,7 +181,8 @@ class Loader:
         check_fingerprint(saved, read_state(self._state(sampler))[2])
         if sampler is not self._sampler:
             self._abandon_pass()
-            self._sampler, self._planned = sampler, None
+            self._sampler = sampler
+            self._planner = self._new_planner()
         self._move(epoch, 0)
         if step > len(self):
             raise ShardfeedError(f"The state is at step {step}, but an epoch has only {len(self)}. It is damaged.")
@@ -190,10 +195,10 @@ class Loader:
 
     def close(self) -> None:
         """End the worker processes now, and not when the loader is dropped. A new pass starts new ones."""
-        if self._pool:
-            self._pool.close()
+        if self._feed:
+            self._feed.pool.close()
         self._caching.close()
-        self._pool = self._pass = None
+        self._feed = self._pass = None
 
     def __enter__(self) -> Self:
         return self
@@ -202,7 +207,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | dict.fromkeys(["_pool", "_pass", "_planned", "_caching", "_delivery"])
+        return self.__dict__ | dict.fromkeys(["_feed", "_pass", "_planner", "_caching", "_delivery"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -214,7 +219,12 @@ class Loader:
         self._costs = Costs()
         self._caching = Caching(self._view.release, self._cache, self._costs)
         self._delivery = Delivery(self._device, self._stages.final_normalize)
-        self._planned = self._pool = self._pass = None
+        self._planner = self._new_planner()
+        self._feed = self._pass = None
+
+    def _new_planner(self) -> Planner:
+        ranks = partial(find_ranks, *self._given_ranks)
+        return Planner(self._view, self._sampler, self._stages, self._pipeline.kinds, self._seed, ranks)
 
     def _move(self, epoch: int, step: int) -> None:
         self._abandon_pass()
@@ -222,55 +232,38 @@ class Loader:
         self._peeks = 0
 
     def _abandon_pass(self) -> None:
-        """Workers outlive a pass only if they have nothing left to do."""
+        """Workers outlive a pass only if it has come to its end."""
         if self._process != os.getpid():
             self._set_up()
-        if self._pass is not None and not (self._planned and self._step == len(self._planned.plan)):
+        if self._pass is not None and self._step < len(self):
             self.close()
         self._pass = None
 
-    def _planned_for_these_ranks(self) -> Share | None:
-        # Asked anew each time, because frameworks start torch.distributed after the user has made the loader.
-        planned = self._planned
-        return planned if planned and (planned.rank, planned.world_size) == find_ranks(*self._given_ranks) else None
-
-    def _share(self) -> Share:
-        if (planned := self._planned_for_these_ranks()) and planned.epoch == self._epoch:
-            return planned
-        planned = self._planned = None  # frees the old plan before the new one is made
-        rank, world_size = find_ranks(*self._given_ranks)
-        fields = self._stages.fields(self._pipeline.kinds, self._epoch)
-        plan = self._sampler.plan(self._view, self._seed, self._epoch, world_size)
-        if unknown := [name for name in plan.field_rows if name not in fields]:
-            raise ShardfeedError(
-                f"other_sample_for names the field {unknown[0]!r}, but the stages decode {listed(fields)}."
-            )
-        self._caching.use(fields)
-        self._caching.check(plan, rank, world_size)
-        self._planned = Share(plan, self._epoch, rank, world_size, fields)
-        return self._planned
+    def _use_cache_for(self, share: Share) -> None:
+        self._caching.use(share.fields)
+        self._caching.check(share.plan, share.rank, share.world_size)
 
     def _batches(self) -> Iterator[Batch]:
         if self._step == len(self):
             return iter(())
-        if self._pool is None:
-            workers = self._workers
-            if workers is None:
-                workers = min(max(usable_cores() // local_ranks(), 1), _MOST_DEFAULT_WORKERS)
-            pipeline = self._pipeline
-            self._pool = (
-                ProcessPool(pipeline, workers, self._prefetch, self._costs) if workers else InlinePool(pipeline)
-            )
-        feed = Feed(
-            self._view,
-            self._columns,
-            self._share(),
-            self._pool,
-            self._caching,
-            self._replacer,
-            self._costs,
+        self._use_cache_for(share := self._planner.share(self._epoch))
+        self._feed = self._feed or Feed(
+            self._view, self._columns, self._pool(), self._caching, self._decoded, self._replacer, self._costs
         )
-        return self._delivery(feed.batches(self._step))
+        plan_from = len(self) // 2 if self._feed.pool.capacity > 1 else len(self)
+
+        def following(step: int) -> Share | None:
+            return self._planner.following(share) if step >= plan_from else None
+
+        return self._delivery(self._feed.batches(share, self._step, following))
+
+    def _pool(self) -> Pool:
+        workers = self._workers
+        if workers is None:
+            workers = min(max(usable_cores() // local_ranks(), 1), _MOST_DEFAULT_WORKERS)
+        if workers == 0:
+            return InlinePool(self._pipeline)
+        return ProcessPool(self._pipeline, workers, self._prefetch, self._costs)
 
     def _state(self, sampler: Sampler) -> dict[str, Any]:
         fingerprint = {

@@ -29,8 +29,8 @@ class Crop(NamedTuple):
     def size(self, before: Size) -> Size:
         return self.height, self.width
 
-    def inside(self, before: Size) -> bool:
-        return 0 <= self.top <= before[0] - self.height and 0 <= self.left <= before[1] - self.width
+    def changes_nothing(self, before: Size) -> bool:
+        return self == (0, 0, *before)
 
     def image(self, image: Array) -> Array:
         top, left, height, width = self
@@ -55,6 +55,9 @@ class Scale(NamedTuple):
 
     def size(self, before: Size) -> Size:
         return self.height, self.width
+
+    def changes_nothing(self, before: Size) -> bool:
+        return self[:2] == before
 
     def image(self, image: Array) -> Array:
         return resize(image, *self)

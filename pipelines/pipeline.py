@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
 from ..samplers.plan import Layout
-from ..samplers.randomness import derive
+from ..samplers.randomness import Integers, derive
 from ..shards.errors import ShardfeedError
 from ..shards.reader import MemberReader, Members
 from .applying import Stage, apply, named
 from .batch import Batch
-from .collation import Allocate, Write, collate
+from .collation import Allocate, collate
 from .costs import READING, STACKING, Costs
+from .decoded import DecodedPlaces
 from .deferred import StageFailure
 from .draws import Draws
 from .moves import Size
@@ -34,7 +35,8 @@ class Task:
     layout: Layout
     entries: dict[str, Any]  # keys, labels and the like, which go into the batch as they are
     members: dict[str, Members]
-    sizes: dict[str, list[Size]] = field(default_factory=dict)  # of the fields that have them in the index
+    sizes: dict[str, Integers]  # a height and a width a sample, or -1 where the index has none
+    decoded: dict[str, DecodedPlaces]
 
 
 class Stages:
@@ -62,7 +64,7 @@ class Stages:
                     batch = apply(name, stage, batch, random)
             with _timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING, costs):
                 batch.costs, batch.layout = costs, layout
-                return collate(batch, self._float_writers(batch), allocate)
+                return collate(batch, self._normalizers(batch), allocate)
         except StageFailure as failure:
             error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
             where = f"sample {keys[failure.sample or 0]}" if known else f"one of the samples {', '.join(keys)}"
@@ -71,11 +73,11 @@ class Stages:
                 f"It was at {where} (epoch {epoch}, step {step}). Pass workers=0 to debug it."
             ) from error
 
-    def _float_writers(self, batch: Batch) -> dict[str, Write]:
+    def _normalizers(self, batch: Batch) -> dict[str, Normalize]:
         if self.final_normalize is None:
             return {}
         fields = batch.image_fields(self.final_normalize.fields)
-        return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize.write)
+        return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize)
 
 
 @dataclass(frozen=True)
@@ -86,16 +88,26 @@ class Pipeline:
 
     def run(self, task: Task, allocate: Allocate) -> Batch:
         batch = Batch()
+        sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         with _timed(READING, batch.costs):
-            batch.update(self._read(task, batch.costs) | task.entries)
+            batch.update(self._read(task, sizes, batch.costs) | task.entries)
         batch.kinds = {name: ENCODED + self.kinds[name] for name in task.members}
-        batch.epoch, batch.step, batch.layout, batch.stored_sizes = task.epoch, task.step, task.layout, task.sizes
+        batch.epoch, batch.step, batch.layout, batch.stored_sizes = task.epoch, task.step, task.layout, sizes
         return self.stages.run(batch, allocate)
 
-    def _read(self, task: Task, costs: Costs) -> dict[str, Any]:
+    def _read(self, task: Task, sizes: dict[str, list[Size]], costs: Costs) -> dict[str, Any]:
         reader = self.reader
         traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
-        members = reader.read(task.members)
+        kept = {name: places.read(sizes[name], task.members[name].sizes > 0) for name, places in task.decoded.items()}
+        for name, images in kept.items():
+            task.members[name].sizes[[image is not None for image in images]] = -1
+        members: dict[str, list[Any]] = reader.read(task.members)
+        for name, images in kept.items():
+            members[name] = [
+                data if image is None else image for data, image in zip(members[name], images, strict=True)
+            ]
+            with _timed("Decode", costs):
+                task.decoded[name].fill(members[name], sizes[name])
         costs.add_traffic(reader.store.traffic.since(traffic))
         costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
         return members

@@ -26,8 +26,11 @@ class Pool(Protocol):
 
     def submit(self, task: Task) -> None: ...
 
-    def take(self, step: int) -> Batch:
+    def take(self, epoch: int, step: int) -> Batch:
         """Wait for a step's batch, or raise what its task raised."""
+
+    def discard(self) -> None:
+        """Forget all tasks."""
 
     def close(self) -> None: ...
 
@@ -37,16 +40,18 @@ class InlinePool:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self._tasks: dict[int, Task] = {}
+        self._tasks: dict[tuple[int, int], Task] = {}
 
     def submit(self, task: Task) -> None:
-        self._tasks[task.step] = task
+        self._tasks[task.epoch, task.step] = task
 
-    def take(self, step: int) -> Batch:
-        return self._pipeline.run(self._tasks.pop(step), np.empty)
+    def take(self, epoch: int, step: int) -> Batch:
+        return self._pipeline.run(self._tasks.pop((epoch, step)), np.empty)
 
-    def close(self) -> None:
+    def discard(self) -> None:
         self._tasks.clear()
+
+    close = discard
 
 
 @dataclass
@@ -76,7 +81,7 @@ class ProcessPool:
             ) from error
         self.capacity, self._costs = workers * prefetch, costs
         self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
-        self._jobs: dict[int, _Job] = {}
+        self._jobs: dict[tuple[int, int], _Job] = {}
         self._workers = [_Worker(self._child()) for _ in range(workers)]
         for each in self._workers:  # only now, since a large pipeline would block until its worker has started
             self._introduce(each.child)
@@ -86,17 +91,22 @@ class ProcessPool:
         taken = {job.slot for job in self._jobs.values()}
         # The first free slot, so that the spare ones stay untouched and cost no memory.
         slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
-        self._jobs[task.step] = job = _Job(task, slot)
+        self._jobs[task.epoch, task.step] = job = _Job(task, slot)
         self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
 
-    def take(self, step: int) -> Batch:
-        job = self._jobs[step]
+    def take(self, epoch: int, step: int) -> Batch:
+        job = self._jobs[epoch, step]
         while job.answer is None:
             self._collect(timeout=None)
-        del self._jobs[step]
+        del self._jobs[epoch, step]
         if isinstance(job.answer, Failure):
             raise job.answer.rebuilt()
         return self._slots[job.slot].unpack(job.answer, lend=sum(slot.lent for slot in self._slots) < LENT_AT_MOST)
+
+    def discard(self) -> None:
+        while any(each.jobs for each in self._workers):  # they are writing to the slots
+            self._collect(timeout=None)
+        self._jobs.clear()
 
     def close(self) -> None:
         for each in self._workers:

@@ -61,6 +61,8 @@ class Prefetcher:
             for name in batch.image_fields(self._normalize.fields):
                 constants = self._normalize.constants(batch[name].shape[-1], batch[name].dtype == torch.uint8)
                 batch[name] = self._normalized(batch[name], uploaded(torch.from_numpy(constants)))
+                if (dtype := getattr(torch, self._normalize.dtype)) != torch.float32:
+                    batch[name] = self._cast(batch[name], dtype)
                 tensors.append(batch[name])
         staging.copied = self._accelerator.record()
         return batch, tensors, staging.copied
@@ -76,6 +78,11 @@ class Prefetcher:
     def _normalized(self, images: torch.Tensor, constants: torch.Tensor) -> torch.Tensor:
         out = self._accelerator.empty(images.shape, torch.float32)
         self._accelerator.enqueue(lambda: out.copy_(images).mul_(constants[0]).add_(constants[1]))
+        return out
+
+    def _cast(self, images: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        out = self._accelerator.empty(images.shape, dtype)
+        self._accelerator.enqueue(lambda: out.copy_(images))
         return out
 
     def _deliver(self, batch: Batch, tensors: list[torch.Tensor], ready: Event) -> Batch:

@@ -9,7 +9,7 @@ from ..samplers.plan import Step
 from ..samplers.randomness import Integers, bits, derive
 from ..shards.errors import ShardfeedError
 from ..shards.reader import UnreadableError
-from .dataset import View
+from .view import View
 
 _log = logging.getLogger("shardfeed")
 

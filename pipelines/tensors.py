@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from .batch import Batch
+from .native.pixels import BFLOAT16
 
 
 def as_tensors(batch: Batch) -> Batch:
@@ -14,6 +15,8 @@ def as_tensors(batch: Batch) -> Batch:
 
 
 def as_tensor(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == BFLOAT16:
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):

@@ -48,6 +48,17 @@ class Release:
         starts = np.where(offsets < 0, offsets.max(), offsets).min(axis=0) + shard_ends[column("shard")[firsts]]
         return np.asarray(np.diff(starts, append=shard_ends[-1]))
 
+    def check_id(self, expected: str | None) -> None:
+        if expected is None:
+            return
+        if not isinstance(expected, str) or len(expected) < 12:
+            raise ShardfeedError(f"release_id must be an id, or its first 12 digits or more, not {expected!r}.")
+        if not self.manifest.release_id.startswith(expected.lower()):
+            raise ShardfeedError(
+                f"{self.store.where()} holds the release {self.manifest.release_id}, not {expected}. "
+                "Check the path; `shardfeed diff` shows what two releases differ in."
+            )
+
     def locate(self, field: str, rows: NDArray[Any], keys: list[str] | None = None) -> Members:
         """Where the members of `field` lie for these rows, whose `keys` the caller may know already."""
         column = self.index.array

@@ -27,7 +27,7 @@ def resize(image: Pixels, height: int, width: int, interpolation: str = "bilinea
         picture = Image.fromarray(image[..., 0] if channels == 1 else image)
         resized = picture.resize((width, height), Image.Resampling[interpolation.upper()])
         return np.array(resized).reshape(height, width, channels)
-    source = simd.ImageData(image.shape[1], image.shape[0], _PIXEL_TYPES[channels], image.tobytes())
+    source = simd.ImageData(image.shape[1], image.shape[0], _PIXEL_TYPES[channels], _bytes(image))
     target = simd.ImageData(width, height, _PIXEL_TYPES[channels])
     resizer, options = _resizer(interpolation)
     resizer.resize(source, target, options)
@@ -37,6 +37,10 @@ def resize(image: Pixels, height: int, width: int, interpolation: str = "bilinea
 def size_with_short_side(height: int, width: int, side: int) -> tuple[int, int]:
     """The size that keeps the aspect, rounded down as torchvision does."""
     return (side, side * width // height) if height <= width else (side * height // width, side)
+
+
+def _bytes(image: Pixels) -> bytes:
+    return np.ascontiguousarray(image).tobytes()  # by itself, `tobytes` copies a crop pixel by pixel
 
 
 @functools.cache

@@ -67,7 +67,7 @@ class Decode:
 def _decode(batch: Batch, name: str) -> None:
     kind = batch.kinds[name] = batch.kinds[name].removeprefix(ENCODED)
     values, keys, blank = batch[name], batch.get(f"{name}_key", batch["key"]), batch.layout.blank
-    if kind not in _OPTIONAL_KINDS and kind != "boxes" and None in values:
+    if kind not in _OPTIONAL_KINDS and kind != "boxes":
         for sample, data in enumerate(values):
             if data is None and not (blank is not None and blank[sample]):
                 raise ShardfeedError(

@@ -18,8 +18,8 @@ class RandomGrayscale:
         check_number("p", self.p, 0, 1)
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        return batch.update_images(lambda image, _: to_gray(image), self.fields, random.chance(self.p))
+        return batch.update_images(_grey, self.fields, random.chance(self.p))
 
 
-def to_gray(image: Image) -> Image:
+def _grey(image: Image, sample: int) -> Image:
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

@@ -7,9 +7,12 @@ import numpy as np
 from ...shards.errors import check_number, check_range
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
-from .grayscale import to_gray
+from ..native.pixels import turn_hue
 
 Amount = float | tuple[float, float]
+
+_TO_GRAY = np.array([[0.299, 0.587, 0.114]] * 3)
+_FROM_GRAY = np.eye(3) - _TO_GRAY
 
 
 @dataclass(frozen=True)
@@ -68,15 +71,8 @@ def _contrast(image: Image, factor: float) -> Image:
 
 
 def _saturation(image: Image, factor: float) -> Image:
-    return cv2.addWeighted(image, factor, to_gray(image), 1 - factor, 0)
+    return cv2.transform(image, _TO_GRAY + factor * _FROM_GRAY)
 
 
-def _hue(image: Image, turns: float) -> Image:
-    # In floats: with 8-bit hues the round trip alone would move colours by several levels.
-    hsv: Image = cv2.cvtColor(image.astype(np.float32), cv2.COLOR_RGB2HSV)
-    hsv[..., 0] += turns % 1 * 360  # OpenCV wraps hues above 360
-    return cv2.convertScaleAbs(cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, dst=hsv))
-
-
-_CHANGES = ((_brightness, 1), (_contrast, 1), (_saturation, 1), (_hue, 0))  # each with the amount that does nothing
+_CHANGES = ((_brightness, 1), (_contrast, 1), (_saturation, 1), (turn_hue, 0))  # with the amounts that do nothing
 _ORDERS = tuple(itertools.permutations(range(len(_CHANGES))))

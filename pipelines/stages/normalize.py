@@ -1,34 +1,34 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ...shards.errors import ShardfeedError
+from ...shards.errors import ShardfeedError, check_choice
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
-
-try:
-    from .._streaming import scale_and_shift
-except ImportError:  # installed without a compiler, or on another CPU; the results are the same
-    scale_and_shift = None  # type: ignore[assignment]
+from ..native.pixels import FLOATS, scale_and_shift
 
 
 @dataclass(frozen=True)
 class Normalize:
-    """To float32: (pixel / 255 - mean) / std, with one number each or one a channel.
+    """To floats: (pixel / 255 - mean) / std, with one number each or one a channel.
 
-    Float images count as being from 0 to 1 already. As the last stage it writes straight into the batch, or, for a
-    CUDA device, runs there, so that only a quarter of the bytes is copied.
+    Float images count as being from 0 to 1 already. `dtype` is float32, float16 or bfloat16, by name or as torch's.
+    As the last stage it writes straight into the batch, or, for a CUDA device, runs there on the copied bytes.
     """
 
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
     fields: Fields = None
+    _: KW_ONLY
+    dtype: Any = "float32"
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))  # workers do not import torch
+        check_choice("dtype", self.dtype, FLOATS)
         try:
             with np.errstate(all="ignore"):
                 sound = self._for_bytes.ndim == 2 and np.isfinite(self._for_bytes).all() and np.min(self.std) > 0
@@ -40,7 +40,12 @@ class Normalize:
             )
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, np.float32)), self.fields)
+        if self.dtype == "bfloat16":
+            raise ShardfeedError(
+                "NumPy has no bfloat16 for later stages to work on. Make this Normalize the last stage."
+            )
+        dtype = FLOATS[self.dtype]
+        return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, dtype)), self.fields)
 
     def constants(self, channels: int, from_bytes: bool) -> NDArray[np.float32]:
         """A row to multiply by, and a row to add then. Every path does just that in float32, so they agree exactly."""
@@ -53,15 +58,7 @@ class Normalize:
         return constants
 
     def write(self, image: Image, out: Image) -> Image:
-        from_bytes = image.dtype.char == "B"
-        constants = self.constants(image.shape[-1], from_bytes)
-        if not from_bytes:
-            np.add(image.astype(np.float32) * constants[0], constants[1], out=out)
-        elif scale_and_shift is not None and constants.shape[1] <= 4:
-            scale_and_shift(np.ascontiguousarray(image), out, constants)
-        else:
-            cv2.LUT(image, self._table, out)
-        return out
+        return scale_and_shift(image, self.constants(image.shape[-1], image.dtype.char == "B"), out)
 
     def _for_range(self, white: int) -> NDArray[np.float32]:
         mean, std = np.broadcast_arrays(np.atleast_1d(self.mean), np.atleast_1d(self.std))
@@ -71,8 +68,3 @@ class Normalize:
     @cached_property
     def _for_bytes(self) -> NDArray[np.float32]:
         return self._for_range(255)
-
-    @cached_property
-    def _table(self) -> Image:
-        table: Image = np.arange(256, dtype=np.float32).reshape(1, 256, 1) * self._for_bytes[0] + self._for_bytes[1]
-        return table

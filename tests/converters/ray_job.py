@@ -23,7 +23,7 @@ class Dying(RecordIOSource):
             Path(killed).touch(exist_ok=False)
         except FileExistsError:
             return super().read(entries)
-        os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL)
 
 
 # The dashboard's process would ask cloud metadata services where it runs, even with usage statistics off.

@@ -65,14 +65,16 @@ def test_it_copies_one_ahead_and_holds_an_error_back_until_its_turn():
         next(batches)
 
 
-def test_a_loader_for_a_device_normalises_there_and_counts_delivered_batches(faces, monkeypatch):
-    expected = list(sf.Loader(faces, sf.SequentialSampler(32), sf.face_recipe(), workers=0))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_loader_for_a_device_normalises_there_and_counts_delivered_batches(faces, monkeypatch, dtype):
+    stages = [sf.Decode(), sf.RandomFlip(), sf.Normalize(0.5, 0.5, dtype=dtype)]
+    expected = list(sf.Loader(faces, sf.SequentialSampler(32), stages, workers=0))
     device, uploaded = SimulatedDevice(True), set()
     pin = Prefetcher._pin
     monkeypatch.setattr(Prefetcher, "_pin", lambda *a: uploaded.add((a[1].ndim, a[1].dtype)) or pin(*a))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr("shardfeed.pipelines.devices.Cuda", lambda _: device)
-    loader = sf.Loader(faces, sf.SequentialSampler(32), sf.face_recipe(), workers=1, device="cuda")
+    loader = sf.Loader(faces, sf.SequentialSampler(32), stages, workers=1, device="cuda")
     found = [(batch.map_tensors(torch.clone), loader.state_dict()["step"]) for batch in loader]
     assert_same_batches([batch for batch, _ in found], expected)
     assert [step for _, step in found] == list(range(1, len(loader) + 1))

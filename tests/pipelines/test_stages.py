@@ -13,7 +13,6 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 import shardfeed as sf
-from shardfeed.pipelines.stages import normalize
 from tests.looking import assert_same_batches, joined
 from tests.making import picture
 
@@ -118,19 +117,6 @@ def test_normalize_matches_torchvision(photo, mean, std):
     assert_close(apply(sf.Normalize(mean, std), photo / np.float32(255))[0], expected, 1e-6)
 
 
-@given(st.integers(1, 9), st.integers(1, 20), st.integers(1, 5), st.integers(0, 7), st.booleans())
-def test_normalize_is_the_same_with_and_without_the_c_kernel(height, width, channels, misalignment, mirrored):
-    image = np.random.default_rng(width).integers(0, 256, (height, width, channels), np.uint8)[
-        :, :: -1 if mirrored else 1
-    ]
-    stage, memory = sf.Normalize(np.linspace(0.3, 0.6, channels), 0.27), np.full(image.size + 16, 99, np.float32)
-    found = stage.write(image, memory[misalignment:][: image.size].reshape(image.shape))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(normalize, "scale_and_shift", None)
-        assert np.array_equal(found, stage.write(image, np.empty(image.shape, np.float32)))
-    assert np.count_nonzero(memory == 99) == 16
-
-
 def batches(data, stages, **options):
     return list(
         sf.Loader(
@@ -220,3 +206,9 @@ def test_map_gives_aligned_fields_the_same_draws(pairs):
 def test_bad_settings_are_refused_at_once(make):
     with pytest.raises(sf.ShardfeedError, match="must"):
         make()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, "float16"])
+def test_half_precision_is_float32_rounded(faces, dtype):
+    full, half = (batches(faces, [sf.Decode(), sf.Normalize(0.4, 0.3, dtype=d)], workers=1) for d in ("float32", dtype))
+    assert_same_batches(half, [batch.to(torch.float16 if dtype == "float16" else dtype) for batch in full])

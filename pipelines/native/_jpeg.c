@@ -1,0 +1,118 @@
+/* Decoding part of a JPEG, which libjpeg-turbo can do and no Python package offers. */
+
+#include <Python.h>
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+#if LIBJPEG_TURBO_VERSION_NUMBER < 2001000
+#error "needs libjpeg-turbo 2.1 or later"
+#endif
+
+/* libjpeg-turbo leaves its fast Huffman decoder once fewer bytes remain than the largest unit of blocks could take.
+ * That is half of a small face, so such files get zeros after their end marker, which are never read. */
+#define PADDING (10 * 512)
+#define PADDED_UP_TO (1 << 15)
+
+/* Used under the GIL. */
+static struct jpeg_decompress_struct decoder;
+static struct jpeg_error_mgr errors;
+static jmp_buf escape;
+static unsigned char padded[PADDED_UP_TO + PADDING];
+
+static void give_up(j_common_ptr unused) { longjmp(escape, 1); }
+
+static void give_up_on_warning(j_common_ptr common, int level)
+{
+    if (level < 0)
+        give_up(common);
+}
+
+struct part { int height, width, top, left, rows, columns; };
+
+static int read_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
+{
+    if (size >= 2 && size <= PADDED_UP_TO && data[size - 2] == 0xFF && data[size - 1] == 0xD9) {
+        data = memcpy(padded, data, size);
+        memset(padded + size, 0, PADDING);
+        size += PADDING;
+    }
+    /* Made anew each time, or a file that relies on the standard tables would get those of the one before. */
+    jpeg_create_decompress(&decoder);
+    jpeg_mem_src(&decoder, data, size);
+    jpeg_read_header(&decoder, TRUE);
+    if (decoder.image_height != (JDIMENSION)part.height || decoder.image_width != (JDIMENSION)part.width)
+        return 0;
+    if (decoder.num_components > 3 || decoder.progressive_mode || decoder.arith_code)
+        return 0;
+    decoder.out_color_space = JCS_RGB;
+    jpeg_start_decompress(&decoder);
+
+    /* Colour is interpolated between neighbours, so only a margin makes the edges those of a whole decoding. */
+    JDIMENSION first = part.left > 2 ? part.left - 2 : 0, end = part.left + part.columns + 8;
+    JDIMENSION count = (end < decoder.output_width ? end : decoder.output_width) - first;
+    if (count < decoder.output_width && count > 8)
+        jpeg_crop_scanline(&decoder, &first, &count);
+    else
+        first = 0, count = decoder.output_width;
+    if (part.top)
+        jpeg_skip_scanlines(&decoder, part.top);
+
+    const size_t row_size = 3 * (size_t)part.columns;
+    const int direct = count == (JDIMENSION)part.columns;
+    JSAMPARRAY wider = direct ? NULL : decoder.mem->alloc_sarray((j_common_ptr)&decoder, JPOOL_IMAGE, 3 * count, 16);
+    for (int row = 0; row < part.rows;) {
+        JSAMPROW rows[16];
+        const int wanted = part.rows - row < 16 ? part.rows - row : 16;
+        for (int n = 0; n < wanted; n++)
+            rows[n] = direct ? out + (row + n) * row_size : wider[n];
+        const int done = jpeg_read_scanlines(&decoder, rows, wanted);
+        if (!done)
+            return 0;
+        for (int n = 0; n < done && !direct; n++)
+            memcpy(out + (row + n) * row_size, wider[n] + 3 * (part.left - first), row_size);
+        row += done;
+    }
+    return 1;
+}
+
+static int try_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
+{
+    if (setjmp(escape)) {
+        jpeg_destroy_decompress(&decoder);
+        return 0;
+    }
+    const int done = read_part(data, size, out, part);
+    jpeg_destroy_decompress(&decoder);
+    return done;
+}
+
+/* False for all that is not an ordinary, sound JPEG of the stated size: the caller has other decoders. */
+static PyObject *decode(PyObject *module, PyObject *arguments)
+{
+    Py_buffer data, out;
+    struct part p;
+    if (!PyArg_ParseTuple(arguments, "y*w*iiiiii", &data, &out, &p.height, &p.width, &p.top, &p.left, &p.rows,
+                          &p.columns))
+        return NULL;
+    const int sound = p.top >= 0 && p.left >= 0 && p.rows > 0 && p.columns > 0 && p.rows <= p.height &&
+                      p.columns <= p.width && p.top <= p.height - p.rows && p.left <= p.width - p.columns &&
+                      out.len == 3 * (Py_ssize_t)p.rows * p.columns;
+    const int done = sound && try_part(data.buf, data.len, out.buf, p);
+    PyBuffer_Release(&data);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(done);
+}
+
+static PyMethodDef methods[] = {{"decode", decode, METH_VARARGS, NULL}, {NULL}};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_jpeg", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__jpeg(void)
+{
+    decoder.err = jpeg_std_error(&errors);
+    errors.error_exit = give_up;
+    errors.emit_message = give_up_on_warning;
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def scale_and_shift(source: NDArray[Any], target: NDArray[Any], constants: NDArray[Any], form: int, /) -> None: ...
+def turn_hue(source: NDArray[Any], target: NDArray[Any], turns: int, /) -> None: ...

@@ -1,0 +1,92 @@
+"""Some rows of a release."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
+
+from ..samplers.randomness import Integers
+from ..shards.errors import ShardfeedError, listed
+from ..shards.index import as_numpy
+from ..shards.release import Release
+
+
+class View:
+    """Some rows of a release, in stored order. To a sampler, these are its `Columns`."""
+
+    def __init__(self, release: Release, rows: Integers | None = None) -> None:
+        self.release = release
+        self._rows = None if rows is None or len(rows) == len(release.index) else rows
+        self.name = ("" if self._rows is None else "a view of ") + release.store.where()
+        self._count = len(release.index) if rows is None else len(rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self.release, self._rows)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        table = self.release.index.table
+        numeric = [c.name for c in table.schema if pa.types.is_integer(c.type) or pa.types.is_floating(c.type)]
+        if column not in numeric:
+            raise ShardfeedError(f"The index has no column of numbers called {column!r}. It has {listed(numeric, 30)}.")
+        floats = pa.types.is_floating(table[column].type)
+        values = as_numpy(table[column], np.nan) if floats else self.release.index.array(column)
+        return values if self._rows is None else values[self._rows]
+
+    @property
+    def run_length(self) -> int:
+        return self.release.manifest.layout["run_length"]
+
+    @property
+    def block_sizes(self) -> Integers:
+        return self.release.block_sizes
+
+    def stored(self, rows: Integers) -> Integers:
+        """The release's row numbers for these of ours."""
+        return rows if self._rows is None else self._rows[rows]
+
+    @cached_property
+    def table(self) -> pa.Table:
+        table = self.release.index.table
+        return table if self._rows is None else table.take(self._rows)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        if self._rows is None:
+            return "all samples"
+        return f"{len(self)} samples ({xxh3_64_hexdigest(self._rows.astype('<i8', copy=False).data)})"
+
+    def narrowed(self, which: Any) -> "View":
+        rows = np.flatnonzero(self._mask(which))
+        if len(rows) == 0:
+            raise ShardfeedError(f"The selection leaves none of the {len(self):,} samples of {self.name}. Widen it.")
+        return View(self.release, self.stored(rows))
+
+    def _mask(self, which: Any) -> NDArray[np.bool_]:
+        if isinstance(which, pc.Expression):
+            from pyarrow.dataset import dataset
+
+            table = self.release.index.table
+            try:
+                values = dataset(table).to_table(columns={"mask": which}, use_threads=False)["mask"]
+            except (pa.ArrowException, TypeError) as error:
+                raise ShardfeedError(
+                    f"Cannot select by {which}: {str(error).splitlines()[0]}. "
+                    f"The index has the columns {listed(table.column_names, 30)}."
+                ) from None
+            which = values if self._rows is None else values.take(self._rows)
+        if isinstance(which, pa.Array | pa.ChunkedArray) and pa.types.is_boolean(which.type):
+            which = as_numpy(which, False)
+        mask = np.asarray(which)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise ShardfeedError(
+                f"select needs {len(self):,} booleans, one for each row of data.index, or a pyarrow.compute "
+                f"expression, not {mask.dtype} values of shape {mask.shape}."
+            )
+        return mask

@@ -1,0 +1,93 @@
+"""The C loops give the bits that their twins, Pillow and torch give."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from shardfeed.pipelines.moves import Crop
+from shardfeed.pipelines.native import jpeg, pixels
+from shardfeed.pipelines.tensors import as_tensor
+from shardfeed.shards import images
+from shardfeed.shards.errors import DataError
+from tests.making import encoded, picture, pillow_pixels
+
+needs_jpeg = pytest.mark.skipif(jpeg.compiled is None, reason="built without libjpeg-turbo's headers")
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+@pytest.fixture(params=["compiled", "twin"], scope="module")
+def either(request):
+    if request.param == "compiled" and pixels.compiled is None:
+        pytest.skip("built without a compiler, or the CPU has no AVX2")
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "twin":
+            patch.setattr(pixels, "compiled", None)
+        yield
+
+
+@pytest.mark.skipif(not os.environ.get("SHARDFEED_REQUIRE_NATIVE"), reason="the extensions are optional here")
+def test_the_decoder_was_built():
+    assert jpeg.compiled is not None
+
+
+@given(st.integers(1, 9), st.integers(1, 30), st.integers(1, 5), st.integers(0, 15), st.sampled_from([*pixels.FLOATS]))
+def test_floats_are_torchs(either, height, width, channels, misalignment, dtype):
+    image = noise(height, width, channels)[:, :: -1 if width % 2 else 1]
+    constants = np.random.default_rng(channels).normal(size=(2, channels if height % 2 else 1)).astype(np.float32)
+    memory = np.zeros(image.size + 32, pixels.FLOATS[dtype])
+    found = pixels.scale_and_shift(image, constants, memory[misalignment:][: image.size].reshape(image.shape))
+    expected = torch.from_numpy(image * constants[0] + constants[1]).to(getattr(torch, dtype))
+    assert torch.equal(as_tensor(found), expected) and as_tensor(memory).count_nonzero() == image.size
+
+
+@given(st.integers(1, 70), st.floats(-0.5, 0.5))
+def test_hues_turn_alike(width, turns):
+    image = noise(40, width, 3) & (0xC3 if width % 2 else 0xFF)  # with many equal channels
+    found = pixels.turn_hue(image, turns)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pixels, "compiled", None)
+        assert np.array_equal(found, pixels.turn_hue(image, turns))
+
+
+@needs_jpeg
+@settings(max_examples=600)
+@given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["4:4:4", "4:2:2", "4:2:0", "grey"]), st.data())
+def test_any_part_of_a_jpeg_has_pillows_pixels(height, width, form, data):
+    options = {"mode": "L"} if form == "grey" else {"subsampling": form}
+    file = encoded(noise(height, width, 3), quality=90, restart_marker_blocks=height % 3, **options)
+    top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
+    part = Crop(top, left, data.draw(st.integers(1, height - top)), data.draw(st.integers(1, width - left)))
+    found = np.empty((part.height, part.width, 3), np.uint8)
+    assert jpeg.compiled.decode(file, found, height, width, *part)
+    assert np.array_equal(found, part.image(pillow_pixels(file)))
+
+
+@pytest.mark.parametrize("options", [{"progressive": True}, {"mode": "CMYK"}, {"format": "PNG"}, {}])
+@pytest.mark.parametrize(
+    ("size", "part"), [((48, 48), Crop(5, 9, 20, 30)), ((48, 48), Crop(-4, 30, 20, 30)), ((9, 9), None)]
+)
+def test_all_else_goes_to_the_other_decoders(options, size, part):
+    file = encoded(picture(1), **options)
+    whole = images.decode(file)
+    assert np.array_equal(jpeg.decode_part(file, size, part), part.image(whole) if part else whole)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(200, 1500), st.integers(0, 255)), max_size=3), st.integers(2, 3000))
+def test_damage_never_crashes_the_decoder(changes, length):
+    file = bytearray(encoded(picture(1), quality=95))
+    for place, value in changes:
+        file[place % len(file)] = value
+    try:
+        found = jpeg.decode_part(bytes(file[:length]), (48, 48), None)
+    except DataError:
+        return
+    assert length >= len(file) - 2 or changes
+    assert found.shape[2] == 3
