@@ -12,8 +12,11 @@ _PUBLIC = {
     "pipelines.dataset": ["Dataset"],
     "pipelines.draws": ["Draws"],
     "pipelines.loader": ["Loader"],
-    "pipelines.recipes": ["face_recipe"],
+    "pipelines.mixing": ["mix"],
+    "pipelines.recipes": ["face_recipe", "imagenet_recipe", "multi_view_recipe", "patch_recipe"],
     "pipelines.stages.blur": ["RandomBlur"],
+    "pipelines.stages.cameras": ["PrincipalCrop", "PrincipalResize", "Unproject"],
+    "pipelines.stages.crop": ["CenterCrop", "RandomResizedCrop"],
     "pipelines.stages.decode": ["Decode"],
     "pipelines.stages.downscale": ["RandomDownscale"],
     "pipelines.stages.flip": ["RandomFlip"],
@@ -21,16 +24,21 @@ _PUBLIC = {
     "pipelines.stages.jitter": ["ColorJitter"],
     "pipelines.stages.map": ["Map"],
     "pipelines.stages.normalize": ["Normalize"],
-    "pipelines.stages.resize": ["Resize"],
+    "pipelines.stages.patch": ["Patch"],
+    "pipelines.stages.per_group": ["PerGroup"],
+    "pipelines.stages.resize": ["Fit", "Resize"],
+    "samplers.buckets": ["BucketSampler"],
+    "samplers.dynamic": ["DynamicSampler"],
     "samplers.pk": ["PKSampler"],
     "samplers.sequential": ["SequentialSampler"],
     "samplers.shuffle": ["ShuffleSampler"],
-    "shards.fields": ["Member"],
     "shards.errors": ["ShardfeedError"],
+    "shards.fields": ["Member"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 if TYPE_CHECKING:
+    from . import wds as wds
     from .converters.adopting import index as index
     from .converters.convert import convert as convert
     from .converters.source import Catalog as Catalog
@@ -41,8 +49,17 @@ if TYPE_CHECKING:
     from .pipelines.dataset import Dataset as Dataset
     from .pipelines.draws import Draws as Draws
     from .pipelines.loader import Loader as Loader
+    from .pipelines.mixing import mix as mix
     from .pipelines.recipes import face_recipe as face_recipe
+    from .pipelines.recipes import imagenet_recipe as imagenet_recipe
+    from .pipelines.recipes import multi_view_recipe as multi_view_recipe
+    from .pipelines.recipes import patch_recipe as patch_recipe
     from .pipelines.stages.blur import RandomBlur as RandomBlur
+    from .pipelines.stages.cameras import PrincipalCrop as PrincipalCrop
+    from .pipelines.stages.cameras import PrincipalResize as PrincipalResize
+    from .pipelines.stages.cameras import Unproject as Unproject
+    from .pipelines.stages.crop import CenterCrop as CenterCrop
+    from .pipelines.stages.crop import RandomResizedCrop as RandomResizedCrop
     from .pipelines.stages.decode import Decode as Decode
     from .pipelines.stages.downscale import RandomDownscale as RandomDownscale
     from .pipelines.stages.flip import RandomFlip as RandomFlip
@@ -50,7 +67,12 @@ if TYPE_CHECKING:
     from .pipelines.stages.jitter import ColorJitter as ColorJitter
     from .pipelines.stages.map import Map as Map
     from .pipelines.stages.normalize import Normalize as Normalize
+    from .pipelines.stages.patch import Patch as Patch
+    from .pipelines.stages.per_group import PerGroup as PerGroup
+    from .pipelines.stages.resize import Fit as Fit
     from .pipelines.stages.resize import Resize as Resize
+    from .samplers.buckets import BucketSampler as BucketSampler
+    from .samplers.dynamic import DynamicSampler as DynamicSampler
     from .samplers.pk import PKSampler as PKSampler
     from .samplers.sequential import SequentialSampler as SequentialSampler
     from .samplers.shuffle import ShuffleSampler as ShuffleSampler
@@ -62,6 +84,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version(__name__)
+        if name == "wds":
+            return importlib.import_module(".wds", __name__)
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = value = getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

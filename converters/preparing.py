@@ -5,12 +5,13 @@ import re
 import numpy as np
 
 from ..shards import images
-from ..shards.errors import DataError
+from ..shards.errors import DataError, ShardfeedError
 from ..shards.fields import Member
 from ..shards.resampling import resize, size_with_short_side
 from .options import Limits, Options
 from .source import Sample
 
+_GEOMETRY = ("depth", "mask", "intrinsics", "boxes")
 _RESOLUTION = re.compile(r"r\d+")
 
 
@@ -21,6 +22,8 @@ def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Membe
         try:
             if isinstance(content, Member):
                 members[field] = content
+                if options.resize and content.kind in _GEOMETRY:
+                    raise ShardfeedError(f"--resize would part the images from their {content.kind}. Leave it out.")
             elif not options.reencodes:
                 members[field] = validated(content, limits)
             elif not options.resize or _is_largest(field, sample):

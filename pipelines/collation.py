@@ -28,7 +28,7 @@ def collate(batch: Batch, normalizers: Mapping[str, Normalize], allocate: Alloca
             value, given = allocate(value.shape, value.dtype), value
             value[...] = given
         elif isinstance(value, list) and value:
-            if all(isinstance(item, np.ndarray) and item.ndim for item in value):
+            if all(isinstance(item, np.ndarray) for item in value):
                 if kind != "boxes" and (kind or len({item.shape for item in value}) == 1):
                     value = _stack(name, value, batch, None, allocate)
             elif kind != "json" and all(isinstance(item, int | float | np.number | np.bool_) for item in value):

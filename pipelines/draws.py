@@ -39,6 +39,10 @@ class Draws:
         draws: NDArray[np.float64] = np.add(low, uniform(self._next(), self._places) * np.subtract(high, low))
         return draws
 
+    def uniform_rows(self, count: int) -> NDArray[np.float64]:
+        """`count` draws from 0 to 1 for each sample, as [count, samples]. It costs far less than so many calls."""
+        return uniform(self._next(), self._places * count + np.arange(count)[:, None])
+
     def chance(self, p: ArrayLike) -> NDArray[np.bool_]:
         """True with probability `p`."""
         hits: NDArray[np.bool_] = np.less(self.uniform(), p)

@@ -13,7 +13,8 @@ from .moves import Array, Move, Moves, Size, move_boxes, move_extrinsics, move_i
 
 Choose = Callable[[int, Size], Moves]  # the moves for a sample whose picture has this size
 
-_PLANES = ("depth", "mask", "points")
+POINTS = "points"  # the kind of what `Unproject` adds
+_PLANES = ("depth", "mask")
 # These have no size of their own. They belong to the first picture.
 _FOLLOWERS: dict[str, Callable[[Array, Move, Size], Array]] = {
     "boxes": move_boxes,
@@ -23,6 +24,8 @@ _FOLLOWERS: dict[str, Callable[[Array, Move, Size], Array]] = {
 
 
 def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Batch:
+    if fields is None and POINTS in batch.kinds.values():
+        raise ShardfeedError(f"{batch.stage} would move the pixels from under their points. Put it before Unproject.")
     pictures = picture_fields(batch, fields)
     samples = range(len(batch[pictures[0]])) if where is None else np.flatnonzero(where).tolist()
     for name in field_names(fields, list(batch.kinds)):
@@ -66,8 +69,8 @@ def sizes(batch: Batch, name: str) -> list[Size]:
     return values.sizes if isinstance(values, DeferredImages) else [value.shape[:2] for value in values]
 
 
-def target_size(batch: Batch, given: Size | None) -> Size:
-    if (size := given or batch.planned_size) is None:
+def target_size(batch: Batch, given: int | Size | None) -> Size:
+    if (size := batch.planned_size if given is None else checked_size("size", given)) is None:
         raise ShardfeedError(
             f"{batch.stage} has no size, and the sampler plans none. Give it one, or use a sampler that does."
         )

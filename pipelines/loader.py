@@ -21,6 +21,7 @@ from .dataset import Dataset
 from .devices import Delivery, checked_device
 from .epochs import SamplerWithEpoch
 from .feed import Feed, Share
+from .key_log import KeyLog
 from .pipeline import Pipeline, Stages
 from .planning import Planner
 from .pools import InlinePool, Pool, ProcessPool
@@ -45,7 +46,7 @@ class Loader:
     cores are shared among its ranks. `rank` and `world_size` default to torch.distributed's, then the environment's.
 
     A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
-    to `max_replaced` different samples.
+    to `max_replaced` different samples. With `log_keys`, each rank notes the keys it delivers in that folder.
     """
 
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
@@ -67,6 +68,7 @@ class Loader:
         world_size: int | None = None,
         on_error: Literal["raise", "replace"] = "raise",
         max_replaced: int = 100,
+        log_keys: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise ShardfeedError(f"data must be a Dataset, such as sf.Dataset(path), not {type(data).__name__}.")
@@ -78,6 +80,7 @@ class Loader:
         self._workers = None if workers is None else check_integer("workers", workers, minimum=0)
         self._prefetch = check_integer("prefetch", prefetch)
         self._given_ranks = rank, world_size
+        self._key_log = None if log_keys is None else KeyLog(log_keys)
         limit = check_integer("max_replaced", max_replaced, minimum=0)
         self._replacer = Replacer(self._view, self._seed, limit) if on_error == "replace" else None
         self._device = checked_device(device)
@@ -125,6 +128,8 @@ class Loader:
                 # Not only at the end: a trainer that leaves every pass early would see one epoch's start for ever.
                 if self._step > start + 1 or self._step == len(self):
                     self._next, self._peeks = (epoch + 1, 0), 0
+                if self._key_log:
+                    self._key_log.add(batch, find_ranks(*self._given_ranks)[0])
                 yield batch
                 if self._pass is not this_pass:
                     raise ShardfeedError(

@@ -32,6 +32,13 @@ class Crop(NamedTuple):
     def changes_nothing(self, before: Size) -> bool:
         return self == (0, 0, *before)
 
+    def carried(self, base: Size, size: Size) -> "Crop":
+        """The same part of the picture at `size`, as this is at the size `base`."""
+        if base == size:
+            return self
+        top, left = self.top * size[0] // base[0], self.left * size[1] // base[1]
+        return Crop(top, left, max(self.height * size[0] // base[0], 1), max(self.width * size[1] // base[1], 1))
+
     def image(self, image: Array) -> Array:
         top, left, height, width = self
         part = image[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]

@@ -1,15 +1,21 @@
 """Ready-made lists of stages."""
 
+from collections.abc import Mapping, Sequence
+
 from .applying import Stage
 from .batch import Fields
 from .stages.blur import RandomBlur
+from .stages.cameras import PrincipalCrop, PrincipalResize, Unproject
+from .stages.crop import CenterCrop, RandomResizedCrop
 from .stages.decode import Decode
 from .stages.downscale import RandomDownscale
 from .stages.flip import RandomFlip
 from .stages.grayscale import RandomGrayscale
 from .stages.jitter import ColorJitter
 from .stages.normalize import Normalize
-from .stages.resize import Resize
+from .stages.patch import Patch
+from .stages.per_group import PerGroup
+from .stages.resize import Fit, Resize
 
 
 def face_recipe(
@@ -33,3 +39,69 @@ def face_recipe(
             RandomGrayscale(p=0.1),
         ]
     return [*stages, Normalize(mean=0.5, std=0.5)]
+
+
+def imagenet_recipe(
+    *, train: bool = True, size: int = 224, resize: int = 256, normalize: bool = True, fields: Fields = None
+) -> list[Stage]:
+    """A random resized crop to `size` and a flip; or for validation, the short side to `resize` and a centre crop.
+
+    Without `normalize`, the floats run from 0 to 1.
+    """
+    moves: list[Stage] = [RandomResizedCrop(size), RandomFlip()] if train else [Resize(resize), CenterCrop(size)]
+    return [
+        Decode(fields),
+        *moves,
+        Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)) if normalize else Normalize(),
+    ]
+
+
+def patch_recipe(
+    full_size: int = 197,
+    patch_size: int | None = 101,
+    *,
+    train: bool = True,
+    resolution: int | Mapping[int, int] | None = None,
+    pre_resize: int | None = None,
+    center_crop: int | None = None,
+    coordinates: int | None = 3,
+    legacy: bool = False,
+) -> list[Stage]:
+    """InfinityGAN's stages: the full "image" and, unless `patch_size` is None, a "patch" with its "ac_coords"."""
+    stages: list[Stage] = [Decode(resolution=resolution), *([Fit(pre_resize)] if pre_resize else []), Fit(full_size)]
+    if center_crop:
+        stages.append(CenterCrop(center_crop, round_down=True))
+    if train:
+        stages.append(RandomFlip())
+    if patch_size:
+        stages.append(Patch(patch_size, coordinates, train=train, legacy=legacy))
+    return [*stages, Normalize(mean=0.5, std=0.5)]
+
+
+def multi_view_recipe(
+    *,
+    train: bool = True,
+    fields: Sequence[str] = ("image", "depth", "intrinsics", "extrinsics"),
+    scales: tuple[float, float] = (0.8, 1.2),
+    enlarge: float = 0.3,
+    turn: float = 0.0,
+    shared_colour: float = 0.7,
+    blur: float = 0.0,
+) -> list[Stage]:
+    """VGGT's stages, for a `DynamicSampler`. Images run from 0 to 1. With depth among `fields`, points are added.
+
+    A scene's views share their changes of colour with probability `shared_colour`. Without `train`, nothing is random.
+    """
+    stages: list[Stage] = [Decode(fields), PrincipalCrop((1, 1)), PrincipalResize()]
+    if train:
+        colour: list[Stage] = [
+            ColorJitter(0.5, 0.5, 0.5, 0.1, p=0.9),
+            RandomGrayscale(0.05),
+            RandomBlur(blur, (0.1, 1.0), (5,)),
+        ]
+        stages[1:] = [
+            PrincipalCrop(scales),
+            PrincipalResize(enlarge=enlarge, turn=turn),
+            PerGroup(colour, shared_colour),
+        ]
+    return [*stages, *([Unproject()] if "depth" in fields else []), Normalize()]

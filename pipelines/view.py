@@ -9,23 +9,25 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
+from ..samplers.mixture import Mixture
 from ..samplers.randomness import Integers
 from ..shards.errors import ShardfeedError, listed
 from ..shards.index import as_numpy
+from ..shards.mixed import MixedRelease
 from ..shards.release import Release
 
 
 class View:
     """Some rows of a release, in stored order. To a sampler, these are its `Columns`."""
 
-    def __init__(self, release: Release, rows: Integers | None = None) -> None:
-        self.release = release
+    def __init__(self, release: Release, rows: Integers | None = None, weights: list[float] | None = None) -> None:
+        self.release, self._weights = release, weights
         self._rows = None if rows is None or len(rows) == len(release.index) else rows
         self.name = ("" if self._rows is None else "a view of ") + release.store.where()
         self._count = len(release.index) if rows is None else len(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.release, self._rows)
+        return View, (self.release, self._rows, self._weights)
 
     def __len__(self) -> int:
         return self._count
@@ -47,6 +49,18 @@ class View:
     def block_sizes(self) -> Integers:
         return self.release.block_sizes
 
+    @property
+    def mixture(self) -> Mixture | None:
+        if self._weights is None or not isinstance(self.release, MixedRelease):
+            return None
+        firsts = np.cumsum([0, *(part.manifest.counts["samples"] for part in self.release.parts.values())])[:-1]
+        starts = firsts if self._rows is None else np.searchsorted(self._rows, firsts)
+        return Mixture(list(self.release.parts), np.array(self._weights), starts)
+
+    def source_order(self) -> Integers:
+        keys = self.release.index.table["key"]
+        return as_numpy(pc.sort_indices(keys if self._rows is None else keys.take(self._rows))).astype(np.int64)
+
     def stored(self, rows: Integers) -> Integers:
         """The release's row numbers for these of ours."""
         return rows if self._rows is None else self._rows[rows]
@@ -58,15 +72,16 @@ class View:
 
     @cached_property
     def fingerprint(self) -> str:
+        weights = f", with the weights {self._weights}" if self._weights else ""
         if self._rows is None:
-            return "all samples"
-        return f"{len(self)} samples ({xxh3_64_hexdigest(self._rows.astype('<i8', copy=False).data)})"
+            return f"all samples{weights}"
+        return f"{len(self)} samples ({xxh3_64_hexdigest(self._rows.astype('<i8', copy=False).data)}){weights}"
 
     def narrowed(self, which: Any) -> "View":
         rows = np.flatnonzero(self._mask(which))
         if len(rows) == 0:
             raise ShardfeedError(f"The selection leaves none of the {len(self):,} samples of {self.name}. Widen it.")
-        return View(self.release, self.stored(rows))
+        return View(self.release, self.stored(rows), self._weights)
 
     def _mask(self, which: Any) -> NDArray[np.bool_]:
         if isinstance(which, pc.Expression):

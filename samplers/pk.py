@@ -8,6 +8,7 @@ import numpy as np
 
 from ..shards.errors import ShardfeedError, check_choice, check_integer
 from ..shards.sizes import format_size
+from .mixture import apportion
 from .plan import Columns, Plan
 from .randomness import Integers, derive, uniform
 from .rotation import taking_part
@@ -70,6 +71,11 @@ class PKSampler:
         while not (steps := most_steps(offered, width) // parts_a_step):
             offered = offered + (tuples > 0)  # too few for one step on all ranks, so they serve several
         offered = np.minimum(offered, steps * parts_a_step)
+        if columns.mixture:
+            homes = np.zeros(len(offered), np.int64)
+            homes[labels] = np.arange(len(labels))
+            most = steps * parts_a_step
+            offered = apportion(columns.mixture.weighted(offered, homes, most * width, most), most * width, seed, epoch)
 
         # An identity with more tuples than it may give goes on from where it stopped, and is reshuffled when through.
         epochs_a_round = np.maximum(-(-tuples // np.maximum(offered, 1)), 1)

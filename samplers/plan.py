@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from .mixture import Mixture
 from .randomness import Integers
 
 # Part of every loader state. A change that alters an existing plan or draw must raise it, and keep the old rule
@@ -27,7 +28,14 @@ class Columns(Protocol):
     def block_sizes(self) -> Integers:
         """The stored bytes of each block of the release."""
 
+    @property
+    def mixture(self) -> Mixture | None:
+        """Where several releases are mixed by weight."""
+
     def __len__(self) -> int: ...
+
+    def source_order(self) -> Integers:
+        """The rows in the order of their keys, which is the source's."""
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         """A numeric column, with -1 for null integers."""

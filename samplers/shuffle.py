@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..shards.errors import ShardfeedError, check_integer
+from .mixture import apportioned
 from .plan import Columns, Plan
 from .randomness import Integers, derive, permutation, uniform
 from .rotation import taking_part
@@ -85,6 +86,11 @@ class ShuffleSampler:
     def _draw(self, columns: Columns, count: int, seed: int, epoch: int) -> Integers:
         total, key = len(columns), derive(seed, epoch, "shuffle")
         weights = None if self.weights is None else self._weights(columns)
+        if columns.mixture:
+            shares = columns.mixture.weighted(np.ones(total) if weights is None else weights, np.arange(total))
+            if not self.replacement:
+                return apportioned(shares, count, seed, epoch)[permutation(key, count)]
+            weights = shares
         if self.replacement:
             draws = uniform(key, np.arange(count))
             if weights is None:

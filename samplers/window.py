@@ -53,23 +53,30 @@ class Windowing:
                 f"A global step has {count // steps} parts, which streams={self.streams} does not divide. "
                 "Make streams a divisor of that, such as the number of ranks."
             )
-        used = sizes[np.bincount(blocks, minlength=len(sizes)) > 0]
+        share = self.share(columns.name, sizes[np.bincount(blocks, minlength=len(sizes)) > 0])
+        lines = self.lines(permutation(derive(key, "blocks"), len(sizes))[blocks], phases, share)
+        grid = lines.reshape(self.streams, steps, -1).transpose(1, 0, 2).reshape(steps, -1)
+        return grid, Window(self.size, self.streams, share * steps)
+
+    def share(self, name: str, used: Integers) -> float:
+        """For how much of an epoch a stream holds a block. `used` has the sizes of all blocks that are drawn from."""
         if self.size < 2 * used.mean() and self.size < used.sum() / self.streams:
             raise ShardfeedError(
-                f"window={format_size(self.size)!r} is less than two of the blocks of {columns.name}. "
+                f"window={format_size(self.size)!r} is less than two of the blocks of {name}. "
                 f"Raise window to {format_size(2 * used.max())} or more."
             )
-        length = count // self.streams
-        span = min(self.size * count / used.sum(), 2 * length / _SPREAD)  # the window, counted in items
+        return min(self.size * self.streams / int(used.sum()), 2 / _SPREAD)
 
-        lines = stable_order(permutation(derive(key, "blocks"), len(sizes))[blocks]).reshape(self.streams, length)
+    def lines(self, turns: Integers, phases: NDArray[np.float64], share: float) -> Integers:
+        """For each stream, indices into `turns`, which says when each item's block has its turn."""
+        lines = stable_order(turns).reshape(self.streams, -1)
+        length = lines.shape[1]
         for line in lines:
-            times = np.abs(np.arange(length) + (phases[line] - 0.5) * (span * _SPREAD))
+            times = np.abs(np.arange(length) + (phases[line] - 0.5) * (share * length * _SPREAD))
             # Mirrored at both ends, so that the first and last steps have as much to choose from as the others.
             times = length - np.abs(length - times)
             line[:] = line[stable_order((times * 16).astype(np.int64).clip(0))]
-        grid = lines.reshape(self.streams, steps, -1).transpose(1, 0, 2).reshape(steps, -1)
-        return grid, Window(self.size, self.streams, span * steps / length)
+        return lines
 
 
 def slack(window: Window) -> int:

@@ -5,7 +5,7 @@ import io
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +72,15 @@ def validate(data: bytes, max_pixels: int) -> ImageInfo:
         image.load()
         name = image.format or ""
         return ImageInfo(_EXTENSIONS.get(name, name.lower()), image.width, image.height)
+
+
+def size_of(data: bytes) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    if data[:3] == _JPEG:
+        with suppress(ValueError, KeyError):
+            return _jpeg_size(data)[::-1]
+    with _opened(data) as image:
+        return image.height, image.width
 
 
 def has_signature(start: bytes) -> bool:

@@ -50,8 +50,9 @@ class UnreadableError(DataError):
 class MemberReader:
     """Takes what it can from the cache, and reads the rest from the store. It mends the cache, but never fills it."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store, self._release_id = store, manifest.release_id
+    def __init__(self, store: Store, manifest: Manifest, ids: Mapping[str, str] | None = None) -> None:
+        """`ids` has the release id of each manifest in the store, if that holds several releases."""
+        self.store, self._ids = store, ids or {MANIFEST: manifest.release_id}
         self._paths = [shard.path for shard in manifest.shards]
         self._digests = [shard.sha256 for shard in manifest.shards]
         self.cache_hits = self.cache_misses = 0
@@ -134,17 +135,19 @@ class MemberReader:
             raise
 
     def _check_release(self) -> None:
-        try:
-            if Manifest.from_bytes(self.store.read(MANIFEST), "").release_id == self._release_id:
-                return
-        except MissingError:
-            pass
-        except ShardfeedError:
-            return  # no way to tell, so the first fault stands
-        raise ShardfeedError(
-            f"The release at {self.store.where()} was replaced or removed while it was being read: it is no longer "
-            f"{self._release_id[:12]}. Put it back, or start again on the new one. Give each release its own place."
-        )
+        for path, expected in self._ids.items():
+            try:
+                if Manifest.from_bytes(self.store.read(path), "").release_id == expected:
+                    continue
+            except MissingError:
+                pass
+            except ShardfeedError:
+                continue  # no way to tell, so the first fault stands
+            raise ShardfeedError(
+                f"The release at {self.store.where(path.removesuffix(MANIFEST))} was replaced or removed while it was "
+                f"being read: it is no longer {expected[:12]}. Put it back, or start again on the new one. "
+                "Give each release its own place."
+            )
 
 
 def _fault(found: bytes | str, span: Span) -> str:

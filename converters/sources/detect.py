@@ -10,10 +10,11 @@ from ...shards.storage.locations import Location, is_url, split_location
 from ...shards.storage.store import Store
 from ..options import Reading
 from ..source import Source
-from . import lmdb_database, recordio_framing, table_files, webdataset
+from . import lmdb_database, recordio_framing, table_files, tensors, webdataset
+from .co3d import Co3dSource
 from .folders import FolderSource, is_image_name, walk
 from .image_files import unreadable
-from .listing import as_text
+from .listing import as_text, naturally
 from .lmdb_database import LmdbSource
 from .lmdb_parts import MultiResolutionSource, OcrSource, Sr3Source
 from .lmdb_values import CaffeSource, Folder2LmdbSource, ImagesSource
@@ -33,13 +34,14 @@ _LAYOUTS: list[type[LmdbSource]] = [
     Folder2LmdbSource,
 ]
 FORMATS = ["recordio", "lmdb", *(layout.format for layout in _LAYOUTS), "folder", "table", "verification", "webdataset"]
+FORMATS += ["co3d", "tensors"]
 
 # The options that only some formats use, by the start of those formats' names.
 _USED_BY = {
     "resolutions": ("lmdb-multires",),
     "identity_from": ("table", "webdataset"),
     "path_column": ("table",),
-    "image_root": ("table",),
+    "image_root": ("table", "co3d"),
 }
 
 
@@ -78,6 +80,10 @@ def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -
     path, retry = Path(location).expanduser().absolute(), open_store(folder).retry
     if format == "folder":
         return FolderSource(path, retry)
+    if format == "co3d":
+        return Co3dSource(_files(path, (".jgz",)), reading, retry)
+    if format == "tensors":
+        return tensors.TensorsSource(_files(path, tensors.SUFFIXES))
     if format == "table":
         return TableSource(path, reading, retry)
     return _open_lmdb(path / "data.mdb" if path.is_dir() else path, format, reading)
@@ -90,6 +96,8 @@ def _format_of(location: str, open_store: OpenStore) -> str:
         return "webdataset"
     if is_url(location):
         return "verification" if name.endswith(".bin") else "webdataset" if "{" in name else "recordio"
+    if name.endswith((".jgz", *tensors.SUFFIXES)) and not os.path.isdir(path):
+        return "co3d" if name.endswith(".jgz") else "tensors"
     if not os.path.exists(path):
         if "{" in location or "*" in location:
             return "webdataset"
@@ -129,6 +137,10 @@ def _format_of_folder(path: Path) -> str:
                 "Say which to convert, with --format webdataset or --format folder."
             )
         return "webdataset"
+    if any(name.endswith(".jgz") for name in names):
+        return "co3d"
+    if any(name.endswith(tensors.SUFFIXES) for name in names) and not any(map(is_image_name, islice(walk(path), 1000))):
+        return "tensors"
     if "manifest.json" in names and "index.parquet" in names:
         raise ShardfeedError(f"{path} is a release already. To repack it, name its shards: '{path}/shards/*.tar'.")
     if inner := sorted(child for child in path.iterdir() if child.suffix == ".lmdb" or (child / "data.mdb").exists()):
@@ -136,6 +148,12 @@ def _format_of_folder(path: Path) -> str:
             f"{path} holds the databases {listed(each.name for each in inner)}. Name the one to convert."
         )
     return "folder"
+
+
+def _files(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    if not (found := webdataset.expand(str(pattern), suffixes)):
+        raise ShardfeedError(f"No {suffixes[0]} file matches {pattern}. Check the path.")
+    return sorted(map(Path, found), key=lambda path: naturally(path.name))
 
 
 def _the_rec(store: Store) -> str:

@@ -1,5 +1,6 @@
 """Building a catalog's entries, for sources that find their samples one by one."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,11 @@ class Rows:
 def as_text(name: bytes) -> str:
     """A key or file name, which need not be UTF-8."""
     return name.decode(errors="backslashreplace")
+
+
+def naturally(name: str) -> tuple[list[Any], str]:
+    """A key that sorts `frame2` before `frame10`."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def all_match(texts: pa.ChunkedArray, pattern: str) -> bool:

@@ -27,9 +27,9 @@ from .listing import Rows, as_text, with_identities
 
 SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
-_KINDS = {"json": "json", "jsn": "json", "npy": "array", "npz": "array"}
-_KINDS |= dict.fromkeys(["txt", "text", "transcript"], "text")
-_KINDS |= dict.fromkeys(["cls", "cls2", "class", "count", "index", "inx", "id"], "integer")
+MEMBER_KINDS = {"json": "json", "jsn": "json", "npy": "array", "npz": "array"}
+MEMBER_KINDS |= dict.fromkeys(["txt", "text", "transcript"], "text")
+MEMBER_KINDS |= dict.fromkeys(["cls", "cls2", "class", "count", "index", "inx", "id"], "integer")
 _MEMBER = pa.struct({"suffix": pa.string(), "offset": pa.int64(), "size": pa.int64()})
 _KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 
@@ -117,9 +117,9 @@ class WebDatasetSource:
         ):
             if len(data) < member["size"]:
                 raise ShardfeedError(f"{store.where(name)} changed while it was being read. Run this again.")
-            name_in_batch, extension = _field_of(member["suffix"], taken)
+            name_in_batch, extension = field_of(member["suffix"], taken)
             taken.add(name_in_batch)
-            content = data if extension in EXTENSIONS else Member(data, _KINDS.get(extension, "bytes"), extension)
+            content = data if extension in EXTENSIONS else Member(data, MEMBER_KINDS.get(extension, "bytes"), extension)
             yield name_in_batch, content, member["offset"]
 
     def _make_plain(self, number: int) -> str | None:
@@ -207,11 +207,11 @@ class WebDatasetSource:
         )
 
 
-def expand(pattern: str) -> list[str]:
+def expand(pattern: str, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
     path = Path(os.path.expanduser(pattern))
     if not is_url(pattern) and os.path.isdir(path):
         return sorted(
-            str(file) for file in path.iterdir() if file.name.lower().endswith(SUFFIXES) and file.name[0] != "."
+            str(file) for file in path.iterdir() if file.name.lower().endswith(suffixes) and file.name[0] != "."
         )
     if os.path.exists(path):
         return [str(path)]
@@ -226,7 +226,7 @@ def expand(pattern: str) -> list[str]:
     ]
 
 
-def _field_of(suffix: str, taken: set[str]) -> tuple[str, str]:
+def field_of(suffix: str, taken: set[str]) -> tuple[str, str]:
     """`jpg` is the field `image`, `left.jpg` is `left`, and `txt` is `txt`."""
     stem, _, extension = suffix.rpartition(".")
     extension = re.sub("[^a-z0-9]", "", extension)[:16] or "bin"

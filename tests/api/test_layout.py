@@ -22,5 +22,7 @@ def test_folders_import_only_downwards(folder):
 
 def test_type_checkers_see_the_names_that_load_lazily():
     nodes = ast.walk(ast.parse((ROOT / "api/__init__.py").read_text()))
-    declared = {a.name: n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.level for a in n.names}
+    declared = {
+        a.name: n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.level and n.module for a in n.names
+    }
     assert declared == {name: getattr(sf, name).__module__.removeprefix("shardfeed.") for name in sf.__all__}

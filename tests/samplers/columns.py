@@ -4,7 +4,7 @@ import numpy as np
 class Columns:
     """An index made of arrays."""
 
-    name = "the set"
+    name, mixture = "the set", None
 
     def __init__(self, **columns):
         self.columns = {name: np.asarray(values) for name, values in columns.items()}

@@ -1,0 +1,194 @@
+"""Batches from a stream: fill a buffer, let a sampler plan over it, and keep for later what the plan did not use."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..samplers.buckets import BucketSampler
+from ..samplers.dynamic import DynamicSampler
+from ..samplers.pk import PKSampler
+from ..samplers.plan import Plan, Sampler
+from ..samplers.randomness import Integers
+from ..shards.errors import ShardfeedError, check_integer
+from ..shards.sizes import format_size, parse_size
+from .samples import Getter, Sample, Samples, identity_of, members, memory_of, size_of, stream_seed, value_of
+
+_log = logging.getLogger("shardfeed")
+
+
+def group_pk(
+    p: int, k: int, *, identity: Getter | None = None, buffer: int | str = "256MB", seed: int = 0
+) -> "Grouping":
+    """Lists of `p` different identities × `k` adjacent samples.
+
+    `identity` is a function of the sample, or names a member or a JSON field. By default it is "cls", or "identity".
+    """
+
+    def describe(sample: Sample) -> dict[str, Any]:
+        return {"label": _required(sample, identity_of(sample, identity), "identity")}
+
+    return Grouping("group_pk", PKSampler(p, k, "samples"), describe, buffer, seed)
+
+
+def bucket(max_pixels: int, *, buffer: int | str = "256MB", seed: int = 0, **options: Any) -> "Grouping":
+    """Lists of images of one shape. The options are those of `BucketSampler`."""
+    sampler = BucketSampler(max_pixels, **options)
+
+    def describe(sample: Sample) -> dict[str, Any]:
+        image = _required(sample, members(sample).get(sampler.field), "field")[1]
+        return dict(zip((f"{sampler.field}_height", f"{sampler.field}_width"), size_of(sample, image), strict=True))
+
+    # Until the stream ends, a bucket that cannot fill a step waits for more.
+    return Grouping("bucket", replace(sampler, drop_last=True), describe, buffer, seed, last=sampler)
+
+
+def dynamic_batch(
+    max_images: int = 48, *, scene: Getter | None = None, buffer: int | str = "1GB", seed: int = 0, **options: Any
+) -> "Grouping":
+    """Lists of scenes × adjacent views. The options are those of `DynamicSampler`.
+
+    `scene` is given as `group_pk`'s `identity` is. By default it is the JSON field "group", or else the identity.
+    """
+
+    def describe(sample: Sample) -> dict[str, Any]:
+        owner = value_of(sample, scene or "group")
+        return {"group": _required(sample, identity_of(sample, scene) if owner is None else owner, "scene")}
+
+    sampler = DynamicSampler(max_images, **{"cover": "samples", **options})
+    return Grouping("dynamic_batch", sampler, describe, buffer, seed)
+
+
+@dataclass
+class Report:
+    """Of one pass, in the process that ran it."""
+
+    read: int = 0
+    shown: int = 0  # distinct samples
+    batches: int = 0
+    peak_bytes: int = 0
+
+    @property
+    def leftovers(self) -> int:
+        return self.read - self.shown
+
+
+@dataclass
+class _Held:
+    sample: Sample
+    size: int
+    facts: dict[str, Any]
+    shown: bool = False
+
+
+class Grouping:
+    def __init__(
+        self,
+        name: str,
+        sampler: Sampler,
+        describe: Callable[[Sample], dict[str, Any]],
+        buffer: int | str,
+        seed: int,
+        last: Sampler | None = None,
+    ) -> None:
+        if getattr(sampler, "window", None) or getattr(sampler, "streams", None):
+            raise ShardfeedError(f"{name} has no index, and so takes neither window nor streams. Set buffer instead.")
+        self._name, self._sampler, self._last, self._describe = name, sampler, last or sampler, describe
+        self._limit, self._seed, self._passes = parse_size("buffer", buffer), check_integer("seed", seed, 0), 0
+        self.report = Report()
+
+    def __call__(self, samples: Iterable[Sample]) -> Iterator[Samples]:
+        self.report, self._passes = (report := Report()), self._passes + 1
+        held, size, rounds, seed = list[_Held](), 0, count(), stream_seed(self._seed, self._passes)
+        try:
+            for sample in samples:
+                new = _Held(sample, memory_of(sample), self._describe(sample))
+                report.read += 1
+                if size + new.size > self._limit:
+                    ready = self._whole_scenes(held, new)
+                    yield from self._steps(ready, self._full_plan(ready, seed, next(rounds)), report)
+                    held = self._carried(ready, held[len(ready) :], new)
+                    size = sum(each.size for each in held)
+                held.append(new)
+                size += new.size
+                report.peak_bytes = max(report.peak_bytes, size)
+            try:
+                plan = self._last.plan(_Buffer(held), seed, next(rounds), 1) if held else None
+            except ShardfeedError:
+                if not report.batches:
+                    raise
+                plan = None  # too few are left for a step
+            yield from self._steps(held, plan, report) if plan else ()
+        finally:
+            if report.leftovers:
+                _log.warning(f"{self._name} read {report.read:,} samples, and left {report.leftovers:,} unused.")
+
+    def _whole_scenes(self, held: list[_Held], new: _Held) -> list[_Held]:
+        """Without the scene that is still coming in, unless that is all."""
+        end = len(held)
+        while end and "group" in new.facts and held[end - 1].facts == new.facts:
+            end -= 1
+        return held[:end] or held
+
+    def _full_plan(self, held: list[_Held], seed: int, number: int) -> Plan:
+        reason = "It holds no sample."
+        for sampler in (self._sampler, self._last) if held else ():
+            try:
+                return sampler.plan(_Buffer(held), seed, number, 1)
+            except ShardfeedError as error:
+                reason = str(error)
+        raise ShardfeedError(
+            f"{self._name} cannot make a batch of a full buffer of {format_size(self._limit)}. {reason} Or raise buffer."
+        )
+
+    def _steps(self, held: list[_Held], plan: Plan, report: Report) -> Iterator[Samples]:
+        for number in range(len(plan)):
+            step = plan.step(number, 0, 1)
+            chosen = [held[row] for row in step.rows.tolist()]
+            for each in chosen:
+                report.shown += not each.shown
+                each.shown = True
+            samples = Samples(dict(each.sample) for each in chosen)  # later stages may change a repeated one in place
+            samples.layout = step.layout
+            report.batches += 1
+            yield samples
+
+    def _carried(self, planned: list[_Held], waiting: list[_Held], new: _Held) -> list[_Held]:
+        """The newest of the unused samples, in up to half of the buffer. A scene that was drawn from is done."""
+        unused = [each for each in planned if not each.shown and "group" not in each.facts] + waiting
+        sizes = np.cumsum([each.size for each in reversed(unused)])
+        room = self._limit - new.size if waiting else min(self._limit // 2, self._limit - new.size)
+        return unused[len(unused) - int(np.searchsorted(sizes, room, side="right")) :]
+
+
+class _Buffer:
+    """The held samples as a sampler's `Columns`."""
+
+    name, run_length, mixture = "the buffer", 1, None
+    block_sizes: ClassVar[Any] = None
+
+    def __init__(self, held: list[_Held]) -> None:
+        self._held = held
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def __getitem__(self, column: str) -> Integers:
+        if column == "position":
+            return self.source_order()
+        values = [each.facts[column] for each in self._held]
+        numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+        return np.array([numbers[value] for value in values] if column in ("label", "group") else values)
+
+    def source_order(self) -> Integers:
+        return np.arange(len(self))
+
+
+def _required(sample: Sample, value: Any, option: str) -> Any:
+    if value is None:
+        found = ", ".join(name for name in sample if not name.startswith("__"))
+        raise ShardfeedError(f"Sample {sample.get('__key__')} has no {option} among {found}. Name it with {option}=.")
+    return value

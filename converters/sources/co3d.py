@@ -1,0 +1,135 @@
+"""CO3D-style scenes, listed in `CATEGORY_SPLIT.jgz` files with each frame's path and camera."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...shards import arrays, images, planes
+from ...shards.errors import DataError, ShardfeedError, listed
+from ...shards.fields import Member
+from ...shards.storage.folder import FolderStore
+from ...shards.storage.retry import Retry
+from ..options import Reading
+from ..source import Catalog, Damage, Entry, Sample
+from .image_files import FileSizes
+from .json_values import parse_json
+from .listing import Rows, with_identities
+
+_COLUMNS = {"source_key": pa.string(), "size": pa.int64(), "group": pa.int64(), "position": pa.int64()}
+_COLUMNS |= {"scene": pa.string(), "_identity": pa.string(), "_camera": pa.list_(pa.float64()), "_depth": pa.bool_()}
+
+
+@dataclass(frozen=True)
+class Co3dSource:
+    """A scene is a group, and its category the identity. Paths count from the lists' folder, or from `image_root`."""
+
+    lists: list[Path]
+    reading: Reading
+    retry: Retry
+    format = "co3d"
+
+    @property
+    def root(self) -> Path:
+        return Path(self.reading.image_root or self.lists[0].parent)
+
+    def catalog(self) -> Catalog:
+        if len(splits := sorted({path.stem.rpartition("_")[2] for path in self.lists})) > 1:
+            raise ShardfeedError(
+                f"These lists are of the splits {listed(splits)}. Name one, as in '*_{splits[0]}.jgz'."
+            )
+        rows, sizes, damage, scenes = Rows(_COLUMNS), FileSizes(), [], 0
+        for path in self.lists:
+            for scene, frames in self._scenes(path, sizes).items():
+                for position, frame in enumerate(frames):
+                    name = frame.get("filepath") if isinstance(frame, dict) else None
+                    try:
+                        size, depth = self._sizes(name, sizes)
+                        category = path.stem.rpartition("_")[0] or path.stem
+                        rows.add(name, size + depth, scenes, position, scene, category, _camera(frame), depth > 0)
+                    except DataError as error:
+                        damage.append(Damage(name if isinstance(name, str) else f"{scene}[{position}]", str(error)))
+                scenes += 1
+        if damage and not len(rows):
+            raise ShardfeedError(
+                f"No frame can be read from {self.root}; of {damage[0].key!r}, {damage[0].reason}. "
+                "Say where the images' paths start with --image-root."
+            )
+        entries = rows.table()
+        if 0 < len(with_depth := entries.filter(entries["_depth"])) < len(entries):
+            lacking = set(entries["source_key"].to_pylist()) - set(with_depth["source_key"].to_pylist())
+            entries, damage = with_depth, damage + [Damage(name, "it has no depth map") for name in sorted(lacking)]
+        return Catalog(with_identities(entries, named=True), damage, stamp=sizes.stamp)
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
+        store = FolderStore(self.root, self.retry)
+        for entry in entries:
+            name, camera = entry["source_key"], np.array(entry["_camera"], np.float32)
+            fields: dict[str, bytes | Member] = {"image": store.read(name)}
+            fields["intrinsics"] = arrays.encode(camera[:9].reshape(3, 3), "intrinsics")
+            fields["extrinsics"] = arrays.encode(camera[9:].reshape(3, 4), "extrinsics")
+            try:
+                yield Sample(fields | (self._depth(store, name) if entry["_depth"] else {}))
+            except DataError as error:
+                yield Damage(name, f"depth: {error}")
+
+    def _scenes(self, path: Path, sizes: FileSizes) -> dict[str, list[Any]]:
+        try:
+            sizes.of(str(path))
+            scenes = parse_json(gzip.decompress(path.read_bytes()), self.reading.limits.max_nesting)
+        except (DataError, OSError, EOFError, zlib.error) as error:
+            raise ShardfeedError(f"{path} cannot be read as gzipped JSON: {error}. Copy it again.") from None
+        if not isinstance(scenes, dict) or not all(isinstance(frames, list) for frames in scenes.values()):
+            raise ShardfeedError(
+                f"{path} does not map scenes to lists of frames with filepath, intri and extri. "
+                "CO3D's own frame_annotations.jgz must be brought into that form first."
+            )
+        return scenes
+
+    def _sizes(self, name: object, sizes: FileSizes) -> tuple[int, int]:
+        """Of the image, and of its depth map and mask where it has them."""
+        if not isinstance(name, str) or os.path.isabs(name):
+            raise DataError("it has no relative filepath")
+        beside = [path for each in _depth_names(name) if os.path.lexists(path := os.path.join(self.root, each))]
+        has_depth = bool(beside) and beside[0].endswith(".geometric.png")
+        return sizes.of(os.path.join(self.root, name)), sum(map(sizes.of, beside)) if has_depth else 0
+
+    def _depth(self, store: FolderStore, name: str) -> dict[str, Member]:
+        """It is cleaned here, once: that costs more than decoding it."""
+        depth_name, mask_name = _depth_names(name)
+        stored, fields = store.read(depth_name), {}
+        images.validate(stored, self.reading.limits.max_pixels)
+        depth = np.nan_to_num(planes.decode_depth(stored), nan=0, posinf=0, neginf=0)
+        if store.stat(mask_name):
+            extension, width, height = images.validate(stored := store.read(mask_name), self.reading.limits.max_pixels)
+            if (height, width) != depth.shape:
+                raise DataError("its mask has another size")
+            depth[planes.decode_mask(stored) <= 128] = 0
+            fields["mask"] = Member(stored, "mask", extension, "uint8", width, height)
+        if (limit := np.percentile(depth, 98)) > 0:
+            depth[depth > limit] = 0
+        return {"depth": planes.encode_depth(depth), **fields}
+
+
+def _depth_names(name: str) -> tuple[str, str]:
+    folder, _, file = name.rpartition("/")
+    scene = folder.removesuffix("images")
+    return f"{scene}depths/{file}.geometric.png", f"{scene}depth_masks/{file.rpartition('.')[0]}.png"
+
+
+def _camera(frame: dict[str, Any]) -> list[float]:
+    try:
+        intrinsics, extrinsics = (np.array(frame[name], np.float64) for name in ("intri", "extri"))
+        if intrinsics.shape == (3, 3) and extrinsics.shape in ((3, 4), (4, 4)):
+            numbers = np.concatenate([intrinsics.ravel(), extrinsics[:3].ravel()])
+            if np.isfinite(numbers).all():
+                return list(numbers)
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise DataError("it needs intri as 3×3 numbers and extri as 3×4")

@@ -1,0 +1,104 @@
+"""Files from `torch.save` that each hold a batch of samples, such as latents and their images."""
+
+import functools
+import math
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...shards import arrays
+from ...shards.errors import DataError
+from ...shards.fields import RESERVED, Member
+from ..source import Catalog, Damage, Entry, Sample
+from .image_files import FileSizes, unreadable
+from .listing import Rows
+
+SUFFIXES = (".pth", ".pt")
+_SCALARS = (bool, int, float, str, type(None))
+
+
+@dataclass(frozen=True)
+class TensorsSource:
+    """Row i of each tensor is sample i's field of that name; nested names are joined by `_`.
+
+    Whole numbers under `label` or `labels` are the identities. Scalars, and lists of one a row, go into KEY.json.
+    """
+
+    paths: list[Path]
+    format = "tensors"
+
+    def catalog(self) -> Catalog:
+        columns = {"source_key": pa.string(), "size": pa.int64(), "identity": pa.int64()}
+        rows, sizes, damage = Rows(columns | {"_file": pa.int32(), "_row": pa.int64()}), FileSizes(), []
+        for number, path in enumerate(self.paths):
+            try:
+                size, (count, tensors, _) = sizes.of(str(path)), _load(path)
+            except DataError as error:
+                damage.append(Damage(path.name, str(error)))
+                continue
+            labels = tensors.get("labels", tensors.get("tensor_label"))
+            labelled = labels is not None and labels.ndim == 1 and not labels.is_floating_point()
+            for row, label in enumerate(labels.long().tolist() if labels is not None and labelled else [None] * count):
+                rows.add(f"{path.name}/{row}", size // count, label, number, row)
+        return Catalog(rows.table(), damage, stamp=sizes.stamp)
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
+        load = functools.lru_cache(256)(_load)  # the files are mapped, so this holds little memory
+        for entry in entries:
+            (count, tensors, others), row = load(self.paths[entry["_file"]]), entry["_row"]
+            own = {name: v[row] if isinstance(v, list) and len(v) == count else v for name, v in others.items()}
+            yield Sample({name: _member(tensor[row]) for name, tensor in tensors.items()}, own)
+
+
+def _load(path: Path) -> tuple[int, dict[str, Any], dict[str, Any]]:
+    """The number of rows, the tensors, and all else."""
+    import torch
+
+    try:
+        content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        leaves = list(_leaves(content, ""))
+    except (PermissionError, FileNotFoundError) as error:
+        raise unreadable(path, error) from None
+    except Exception as error:
+        refused = re.search(r"GLOBAL ([\w.]+)", str(error))
+        reason = f"loading {refused[1]} could run code" if refused else str(error).partition("\n")[0][:100]
+        raise DataError(f"torch cannot load it with weights_only ({reason})") from None
+    if len(dict(leaves)) < len(leaves):
+        raise DataError("two of its entries have the same name in lower case")
+    tensors = {name: value for name, value in leaves if torch.is_tensor(value) and value.ndim}
+    if len(counts := {len(tensor) for tensor in tensors.values()}) != 1 or 0 in counts:
+        shapes = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in list(tensors.items())[:4]) or "none"
+        raise DataError(f"it needs tensors with one row a sample, but has {shapes}")
+    others = {
+        name: _plain(value.item() if torch.is_tensor(value) else value) for name, value in leaves if name not in tensors
+    }
+    return counts.pop(), tensors, others
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict) or (isinstance(value, list | tuple) and not all(isinstance(v, _SCALARS) for v in value)):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(inner, f"{name}_{key}")
+    else:
+        name = re.sub("[^a-z0-9]+", "_", name.lower()).strip("_")[:40]
+        yield (name if name[:1].isalpha() and name not in RESERVED else f"tensor_{name}".rstrip("_")), value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if isinstance(value, _SCALARS) else str(value)
+
+
+def _member(row: Any) -> Member:
+    row = row.detach()
+    # NumPy has neither bfloat16 nor float8, and float32 holds them exactly.
+    narrow = row.is_floating_point() and str(row.dtype) not in ("torch.float16", "torch.float32", "torch.float64")
+    return arrays.encode((row.float() if narrow else row).contiguous().numpy())

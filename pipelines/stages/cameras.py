@@ -1,0 +1,119 @@
+"""Stages that know of a view's camera. Without intrinsics, the principal point is the image's centre."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import cv2
+import numpy as np
+
+from ...shards.errors import ShardfeedError, check_number, check_range
+from ..batch import Batch
+from ..draws import Draws
+from ..geometry import POINTS, checked_size, move, picture_fields, sizes, target_size
+from ..moves import Array, Crop, Move, Scale, Size, Turn
+
+_MARGIN = 4  # pixels, so that rounding leaves no empty row
+_PORTRAIT = 1.25
+_LEAST_DEPTH = 1e-8
+
+
+@dataclass(frozen=True)
+class PrincipalCrop:
+    """Crop symmetrically about the principal point, to even sizes.
+
+    Each side is first multiplied by its own draw from `scales`, or by 1 where that is more.
+    """
+
+    scales: tuple[float, float] = (0.8, 1.2)
+
+    def __post_init__(self) -> None:
+        check_range("scales", self.scales, 0.01)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        bases, points = _views(batch)
+        whole = np.array(bases)
+        wanted = np.floor(whole * np.minimum([random.uniform(*self.scales), random.uniform(*self.scales)], 1).T)
+        halves = np.floor(np.minimum(wanted / 2, np.minimum(points, whole - points))).astype(int)
+        if halves.min() < 1:
+            batch.current = int(halves.min(axis=1).argmin())
+            raise ValueError("its principal point lies outside the image; check its intrinsics")
+        crops = list(map(Crop._make, np.hstack([np.floor(points).astype(int) - halves, 2 * halves]).tolist()))
+        return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size)])
+
+
+@dataclass(frozen=True)
+class PrincipalResize:
+    """Resize just enough to cover `size`, by default the planned one, and crop that about the principal point.
+
+    `enlarge` resizes further by up to that share of the size, mostly by little. With probability `turn`, an upright
+    view is cropped upright and then turned by a quarter, either way.
+    """
+
+    size: int | tuple[int, int] | None = None
+    _: KW_ONLY
+    enlarge: float = 0.0
+    turn: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("enlarge", self.enlarge, 0)
+        check_number("turn", self.turn, 0, 1)
+        if self.size is not None:
+            checked_size("size", self.size)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        planned = target_size(batch, self.size)
+        margins = _MARGIN + self.enlarge * (1 - np.sqrt(1 - random.uniform())) * max(planned)
+        turning, clockwise = random.chance(self.turn), random.chance(0.5)
+        chosen: list[list[Move]] = []
+        for sample, (size, point) in enumerate(zip(*_views(batch), strict=True)):
+            turned = turning[sample] and size[0] > _PORTRAIT * size[1] and planned[0] != planned[1]
+            target = planned[::-1] if turned else planned
+            factor = max((target[axis] + margins[sample]) / size[axis] for axis in (0, 1))
+            height, width = (max(math.floor(side * factor), 1) for side in size)
+            centre = (point + 0.5) * (height, width) / size - 0.5
+            top, left = (max(math.floor(centre[axis]) - target[axis] // 2, 0) for axis in (0, 1))
+            moves: list[Move] = [Scale(height, width, "lanczos" if factor < 1 else "bicubic"), Crop(top, left, *target)]
+            chosen.append([*moves, Turn(bool(clockwise[sample]))] if turned else moves)
+        return move(batch, lambda sample, size: chosen[sample])
+
+
+@dataclass(frozen=True)
+class Unproject:
+    """From depth and intrinsics, add "cam_points" and "point_masks"; with extrinsics, "world_points" too.
+
+    Points are height × width × 3. It must follow all stages that move pixels.
+    """
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in ("depth", "intrinsics", "extrinsics"))
+        if depths is None or intrinsics is None:
+            raise ShardfeedError("Unproject needs a decoded field of depth and one of intrinsics. Leave it out.")
+        batch["cam_points"] = points = list(map(_in_camera, depths, intrinsics))
+        batch["point_masks"] = [depth > _LEAST_DEPTH for depth in depths]
+        batch.kinds |= {"cam_points": POINTS, "point_masks": "mask"}
+        if extrinsics is not None:
+            batch["world_points"], batch.kinds["world_points"] = list(map(_in_world, points, extrinsics)), POINTS
+        return batch
+
+
+def _in_camera(depth: Array, intrinsics: Array) -> Array:
+    depth, inverse = np.ascontiguousarray(depth, np.float32), np.linalg.inv(intrinsics[:3, :3]).astype(np.float32)
+    rows, columns = (np.arange(count, dtype=np.float32) for count in depth.shape)
+    across, down = inverse[0, 0] * columns + inverse[0, 2], inverse[1, 1] * rows[:, None] + inverse[1, 2]
+    if inverse[0, 1] or inverse[1, 0]:  # skew is rare, and makes both vary along both axes
+        across, down = across + inverse[0, 1] * rows[:, None], down + inverse[1, 0] * columns
+    return cv2.merge([across * depth, down * depth, depth])
+
+
+def _in_world(points: Array, extrinsics: Array) -> Array:
+    return cv2.transform(points, np.linalg.inv(np.vstack([extrinsics[:3], [0, 0, 0, 1]]))[:3])
+
+
+def _of_kind(batch: Batch, kind: str) -> list[Array] | None:
+    return next((batch[name] for name, own in batch.kinds.items() if own == kind and name in batch), None)
+
+
+def _views(batch: Batch) -> tuple[list[Size], Array]:
+    """Each view's size, and its principal point as (y, x)."""
+    whole, intrinsics = list(sizes(batch, picture_fields(batch)[0])), _of_kind(batch, "intrinsics")
+    return whole, np.array(whole) / 2 if intrinsics is None else np.array(intrinsics, np.float64)[:, [1, 0], 2]

@@ -1,0 +1,45 @@
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from ...shards.errors import ShardfeedError, check_choice, check_integer
+from ..batch import Batch
+from ..draws import Draws
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Add "patch", a square cut from `field`, and "ac_coords", which say where it was cut, as InfinityGAN has them.
+
+    The place is random, or the centre if not `train`. `coordinates` is the mode: 1, 2, 3, 4, 21, or None for none.
+    `legacy` draws as the published checkpoints were trained, never reaching the last row and column.
+    """
+
+    size: int
+    coordinates: int | None = 3
+    _: KW_ONLY
+    train: bool = True
+    legacy: bool = False
+    field: str = "image"
+
+    def __post_init__(self) -> None:
+        check_integer("size", self.size)
+        check_choice("coordinates", self.coordinates, (1, 2, 3, 4, 21, None))
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        images, size = list(batch.images(self.field)), self.size
+        slack = np.array([image.shape[:2] for image in images]).T - size
+        if slack.min() < 0:
+            shape = "×".join(map(str, images[slack.min(axis=0).argmin()].shape[:2]))
+            raise ShardfeedError(f"A patch of {size} does not fit an image of {shape}. Put a larger sf.Fit before it.")
+        last = np.maximum(slack - 1, 0) if self.train and self.legacy else slack
+        offsets = np.array([random.integers(0, each + 1) for each in last]) if self.train else slack // 2
+        cuts = zip(images, offsets.T.tolist(), strict=True)
+        batch["patch"] = [image[top : top + size, left : left + size].copy() for image, (top, left) in cuts]
+        batch.kinds["patch"] = "image"
+        if self.coordinates and slack.any():
+            down, across = np.where(last > 0, 2 * offsets / np.maximum(last, 1) - 1, 0)
+            circles = [[np.sin(np.pi * each), np.cos(np.pi * each)] for each in (down, across)]
+            modes = {1: [down], 2: circles[1], 4: circles[0] + circles[1]}
+            batch["ac_coords"] = np.stack(modes.get(self.coordinates, [down, *circles[1]]), axis=1).astype(np.float32)
+        return batch

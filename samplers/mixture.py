@@ -1,0 +1,62 @@
+"""Giving each part of mixed data its share of an epoch."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..shards.errors import ShardfeedError
+from .randomness import Integers, derive, permutation
+
+Floats = NDArray[np.float64]
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+class Mixture(NamedTuple):
+    """Each part is a stretch of rows."""
+
+    names: list[str]
+    weights: Floats
+    starts: Integers
+
+    def weighted(self, amounts: Integers | Floats, rows: Integers, total: int = 1, most: float = np.inf) -> Floats:
+        """Scale the amounts of some items so that each part has its share of `total`, and no item more than `most`.
+
+        `rows` has a row of each item.
+        """
+        parts = np.searchsorted(self.starts, rows, side="right") - 1
+        present = np.bincount(parts, amounts, len(self.names)) > 0
+        if not (weights := self.weights * present).any():
+            raise ShardfeedError("No release that has a weight has a sample to show. Check the weights.")
+        result = np.zeros(len(amounts))
+        for part in np.flatnonzero(weights):
+            own, share = np.flatnonzero((parts == part) & (amounts > 0)), weights[part] / weights.sum() * total
+            if len(own) * most < share:
+                raise ShardfeedError(
+                    f"{self.names[part]!r} has {len(own):,} identities, too few to fill its share of a step with "
+                    "different ones. Lower its weight, or p."
+                )
+            while len(own):
+                result[own] = amounts[own] * (share / amounts[own].sum())
+                if not (full := result[own] > most).any():
+                    break
+                result[own[full]], share, own = most, share - most * full.sum(), own[~full]
+        return result
+
+
+def apportion(amounts: Integers | Floats, total: int, seed: int, epoch: int) -> Integers:
+    """Whole numbers that add up to `total`, in proportion to `amounts`. Who is rounded up changes with the epoch."""
+    order = permutation(derive(seed, "apportion"), len(amounts))
+    sums = np.cumsum(amounts[order])
+    # In fixed point, so that an amount that is a whole number stays exactly that.
+    bounds = np.rint(sums * (total / sums[-1]) * 2**16).astype(np.int64)
+    phase = (derive(seed, "phase") + epoch * _GOLDEN) % 2**64 >> 48
+    counts = np.empty(len(amounts), np.int64)
+    counts[order] = np.diff((bounds + phase) >> 16, prepend=0)
+    return counts
+
+
+def apportioned(amounts: Integers | Floats, total: int, seed: int, epoch: int) -> Integers:
+    """Each item's number, as often as `apportion` says."""
+    return np.repeat(np.arange(len(amounts)), apportion(amounts, total, seed, epoch))

@@ -1,0 +1,56 @@
+"""Plans whose steps differ in length and in the size of their images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..shards.errors import ShardfeedError, check_integer
+from .plan import Layout, Plan, Step
+from .randomness import Integers
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RaggedPlan(Plan):
+    """`rows` is flat: a global step is `rows[starts[step] : starts[step + 1]]`, stream after stream."""
+
+    starts: Integers
+    sizes: Integers  # of each step: height and width
+    views: Integers | None = None  # of each step: the samples of a group
+    strays: NDArray[np.bool_] | None = None  # beside `rows`
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def step(self, number: int, rank: int, world_size: int) -> Step:
+        start, end = self.starts[number : number + 2].tolist()
+        count = (end - start) // world_size
+        places = np.arange(rank * count, (rank + 1) * count)
+        views = 1 if self.views is None else int(self.views[number])
+        height, width = self.sizes[number].tolist()
+        shape = None if self.views is None else (count // views, views)
+        return Step(
+            self.rows[start + places],
+            Layout(places, places // views, shape, size=(height, width)),
+            {} if self.valid_count is None else {"valid": start + places < self.valid_count},
+            strays=None if self.strays is None else self.strays[start + places],
+        )
+
+
+def stream_count(streams: int | None, world_size: int) -> int:
+    if streams is not None and check_integer("streams", streams) % world_size:
+        raise ShardfeedError(
+            f"streams={streams} cannot be shared evenly by {world_size} ranks. Run on a number of ranks that divides "
+            "it, or, without a saved state, leave streams out."
+        )
+    return streams or world_size
+
+
+def step_by_step(lines: Integers, counts: Integers) -> Integers:
+    """From `lines[stream]`, of which each step takes the next `counts[step]`, to the order of a `RaggedPlan`."""
+    firsts = np.repeat(np.cumsum(counts) - counts, counts)
+    places = np.arange(lines.shape[1]) + firsts * (len(lines) - 1)
+    flat = np.empty(lines.size, lines.dtype)
+    for stream, line in enumerate(lines):
+        flat[places + stream * np.repeat(counts, counts)] = line
+    return flat

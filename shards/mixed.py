@@ -1,0 +1,95 @@
+"""Several releases opened as one, where they are."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from . import index
+from .errors import ShardfeedError, listed
+from .fields import METADATA, Field
+from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest, StoredFile
+from .reader import MemberReader
+from .release import Release
+from .storage.joined import JoinedStore
+from .writer import merge_field
+
+ORIGIN = "mixed_from"
+
+
+class MixedRelease(Release):
+    """It has the fields and columns that all parts have. Keys start with a part's name; an identity is its label."""
+
+    def __init__(self, parts: Mapping[str, Release]) -> None:
+        self.parts = dict(parts)
+        super().__init__(JoinedStore([part.store for part in parts.values()]), _manifest(parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MixedRelease, (self.parts,)
+
+    @cached_property
+    def identities(self) -> pa.Table:
+        tables, classes = [], 0
+        for name, part in self.parts.items():
+            own = part.identities
+            labels = pc.add(own["label"], pa.scalar(classes, pa.int32()))
+            names = _prefixed(name, pc.coalesce(own["name"], own["identity"].cast(pa.string())))
+            tables.append(pa.table([labels.cast(pa.int64()), labels, names, own["count"]], index.IDENTITY_SCHEMA))
+            classes += part.manifest.counts["classes"]
+        return pa.concat_tables(tables)
+
+    def reader(self) -> MemberReader:
+        ids = {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.parts.values())}
+        return MemberReader(self.store, self.manifest, ids)
+
+    def _fetch(self, path: str, file: IO[bytes]) -> None:
+        """The index, which is the only file that is asked for."""
+        tables = [part.index.table for part in self.parts.values()]
+        others = index.member_columns({name for part in self.parts.values() for name in part.manifest.fields})
+        unwanted = {*others, ORIGIN} - set(index.member_columns(self.manifest.fields))
+        shared = [c for c in tables[0].schema if c.name not in unwanted and all(c in [*t.schema] for t in tables)]
+        schema, used = (
+            pa.schema([*shared, (ORIGIN, pa.string())]),
+            dict.fromkeys(["label", "group", "shard", "block", "run"], 0),
+        )
+        with pq.ParquetWriter(file, schema, compression="none", use_dictionary=[ORIGIN]) as parquet:
+            for (name, part), table in zip(self.parts.items(), tables, strict=True):
+                columns = {column: pc.add(table[column], before) for column, before in used.items()}
+                columns |= {"key": _prefixed(name, table["key"]), "identity": columns["label"]}
+                columns[ORIGIN] = pa.repeat(name, len(table))
+                values = [(columns[c.name] if c.name in columns else table[c.name]).cast(c.type) for c in schema]
+                parquet.write_table(pa.table(values, schema))
+                counts = {"label": part.manifest.counts["classes"], "shard": len(part.manifest.shards)}
+                for column in used:
+                    used[column] += counts.get(column, int(part.index.array(column).max()) + 1)
+
+
+def _manifest(parts: Mapping[str, Release]) -> Manifest:
+    manifests = [part.manifest for part in parts.values()]
+    fields: dict[str, Field] = {}
+    for name in manifests[0].fields:
+        for manifest in manifests if all(name in each.fields for each in manifests) else ():
+            merge_field(fields, name, manifest.fields[name])
+    if not fields.keys() - {METADATA}:
+        have = "; ".join(f"{name} has {listed(part.manifest.fields)}" for name, part in parts.items())
+        raise ShardfeedError(f"These releases have no field in common: {have}. Convert them with the same names.")
+    digest = hashlib.sha256(ascii([*zip(parts, (m.release_id for m in manifests), strict=True)]).encode()).hexdigest()
+    return Manifest(
+        release_id=digest,
+        counts={name: sum(each.counts[name] for each in manifests) for name in manifests[0].counts},
+        fields=fields,
+        layout={name: min(each.layout[name] for each in manifests) for name in manifests[0].layout},
+        made={},
+        skipped=[],
+        files=[StoredFile(path, 0, digest) for path in (INDEX, IDENTITIES)],
+        shards=[replace(shard, path=f"{n}/{shard.path}") for n, each in enumerate(manifests) for shard in each.shards],
+    )
+
+
+def _prefixed(name: str, texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_replace_slice(texts, 0, 0, f"{name}/")

@@ -1,0 +1,59 @@
+"""Several stores read as one. A file's name begins with its store's number, as in `1/shards/000000.tar`."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn
+
+from .retry import GaveUpError, StorageError
+from .store import Span, Stat, Store, Traffic
+
+
+class JoinedStore(Store):
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores = [copy.copy(store) for store in stores]  # so that they can share one count of the traffic
+        self.retry, self.traffic = stores[0].retry, Traffic()
+        self.remote = any(store.remote for store in stores)
+        self.serves_ranges = all(store.serves_ranges for store in stores)
+        for store in self._stores:
+            store.traffic = self.traffic
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedStore, (self._stores,)
+
+    def where(self, name: str = "") -> str:
+        if not name:
+            return "the mix of " + " and ".join(store.where() for store in self._stores)
+        store, own = self._route(name)
+        return store.where(own)
+
+    def stat(self, name: str) -> Stat | None:
+        store, own = self._route(name)
+        return store.stat(own)
+
+    def stream(self, name: str) -> Iterator[bytes]:
+        store, own = self._route(name)
+        return store.stream(own)
+
+    def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
+        found = [b""] * len(spans)
+        wanted: dict[Store, dict[int, Span]] = {}
+        for place, (name, offset, size) in enumerate(spans):
+            store, own = self._route(name)
+            wanted.setdefault(store, {})[place] = own, offset, size
+        for store, some in wanted.items():
+            try:
+                for place, data in zip(some, store.read_spans([*some.values()]), strict=True):
+                    found[place] = data
+            except GaveUpError as error:
+                places = [*some]
+                raise GaveUpError(str(error), {places[n]: reason for n, reason in error.spans.items()}) from None
+        return found
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise StorageError("A mix can only be read from. Use `shardfeed merge` to store one.")
+
+    list = scratch = put = delete = writing = path_to = _refuse
+
+    def _route(self, name: str) -> tuple[Store, str]:
+        number, _, own = name.partition("/")
+        return self._stores[int(number)], own
