@@ -13,8 +13,9 @@ _PUBLIC = {
     "pipelines.draws": ["Draws"],
     "pipelines.loader": ["Loader"],
     "pipelines.mixing": ["mix"],
-    "pipelines.recipes": ["face_recipe", "imagenet_recipe", "multi_view_recipe", "patch_recipe"],
+    "pipelines.recipes": ["event_recipe", "face_recipe", "imagenet_recipe", "multi_view_recipe", "patch_recipe"],
     "pipelines.stages.blur": ["RandomBlur"],
+    "pipelines.stages.branches": ["Branches"],
     "pipelines.stages.cameras": ["PrincipalCrop", "PrincipalResize", "Unproject"],
     "pipelines.stages.crop": ["CenterCrop", "RandomResizedCrop"],
     "pipelines.stages.decode": ["Decode"],
@@ -27,8 +28,11 @@ _PUBLIC = {
     "pipelines.stages.patch": ["Patch"],
     "pipelines.stages.per_group": ["PerGroup"],
     "pipelines.stages.resize": ["Fit", "Resize"],
+    "pipelines.stages.rotation": ["RandomRotation"],
+    "pipelines.stages.zoom": ["RandomZoom"],
     "samplers.buckets": ["BucketSampler"],
     "samplers.dynamic": ["DynamicSampler"],
+    "samplers.lanes": ["LaneSampler"],
     "samplers.pk": ["PKSampler"],
     "samplers.sequential": ["SequentialSampler"],
     "samplers.shuffle": ["ShuffleSampler"],
@@ -50,11 +54,13 @@ if TYPE_CHECKING:
     from .pipelines.draws import Draws as Draws
     from .pipelines.loader import Loader as Loader
     from .pipelines.mixing import mix as mix
+    from .pipelines.recipes import event_recipe as event_recipe
     from .pipelines.recipes import face_recipe as face_recipe
     from .pipelines.recipes import imagenet_recipe as imagenet_recipe
     from .pipelines.recipes import multi_view_recipe as multi_view_recipe
     from .pipelines.recipes import patch_recipe as patch_recipe
     from .pipelines.stages.blur import RandomBlur as RandomBlur
+    from .pipelines.stages.branches import Branches as Branches
     from .pipelines.stages.cameras import PrincipalCrop as PrincipalCrop
     from .pipelines.stages.cameras import PrincipalResize as PrincipalResize
     from .pipelines.stages.cameras import Unproject as Unproject
@@ -71,8 +77,11 @@ if TYPE_CHECKING:
     from .pipelines.stages.per_group import PerGroup as PerGroup
     from .pipelines.stages.resize import Fit as Fit
     from .pipelines.stages.resize import Resize as Resize
+    from .pipelines.stages.rotation import RandomRotation as RandomRotation
+    from .pipelines.stages.zoom import RandomZoom as RandomZoom
     from .samplers.buckets import BucketSampler as BucketSampler
     from .samplers.dynamic import DynamicSampler as DynamicSampler
+    from .samplers.lanes import LaneSampler as LaneSampler
     from .samplers.pk import PKSampler as PKSampler
     from .samplers.sequential import SequentialSampler as SequentialSampler
     from .samplers.shuffle import ShuffleSampler as ShuffleSampler

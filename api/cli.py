@@ -65,7 +65,9 @@ def convert(
     ] = None,
     identity_from: IdentityFrom = None,
     path_column: Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of image paths.")] = None,
-    image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where a table's paths start.")] = None,
+    image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where listed paths start.")] = None,
+    representation: Annotated[str | None, typer.Option(metavar="NAME", help="Of events, if there are several.")] = None,
+    half_resolution: Annotated[bool, typer.Option("--half-resolution", help="Of events, the halved frames.")] = False,
     min_samples: Annotated[int, typer.Option(min=1, help="Leave out identities with fewer samples.")] = 1,
     limit: Annotated[int | None, typer.Option(min=1, help="Take only the first samples, for a trial.")] = None,
     resize: Annotated[str | None, typer.Option(metavar="N,N", help="Store these short sides, as fields rN.")] = None,
@@ -89,7 +91,8 @@ def convert(
 ) -> None:
     """Convert a data set into a release, or finish a conversion that was begun.
 
-    A source is RecordIO, LMDB, a folder of images, a table of paths, a verification .bin, or WebDataset shards.
+    A source is RecordIO, LMDB, a folder of images, a table of paths, a verification .bin, WebDataset shards,
+    CO3D scenes, batched .pth files, event recordings, or with --format frames, folders of video frames.
 
     \b
     Examples:

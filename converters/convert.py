@@ -33,6 +33,8 @@ def convert(
     identity_from: str | None = None,
     path_column: str | None = None,
     image_root: Location | None = None,
+    representation: str | None = None,
+    half_resolution: bool = False,
     min_samples: int = 1,
     limit: int | None = None,
     resize: int | Iterable[int] | None = None,
@@ -70,6 +72,8 @@ def convert(
         identity_from=identity_from,
         path_column=path_column,
         image_root=os.path.abspath(os.path.expanduser(image_root)) if image_root else None,
+        representation=representation,
+        half_resolution=half_resolution,
         limits=Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting),
         enough=None if limit is None or isinstance(source, Mapping) else check_integer("limit", limit),
     )

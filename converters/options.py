@@ -34,13 +34,16 @@ class Reading:
     identity_from: str | None = None
     path_column: str | None = None
     image_root: str | None = None
+    representation: str | None = None
+    half_resolution: bool = False
     limits: Limits = field(default_factory=Limits)
     enough: int | None = None  # a source that is costly to list may stop once it has so many samples
 
     def to_json(self) -> dict[str, Any]:
         """Without the root: a release names no path."""
         chosen = {"resolutions": list(self.resolutions), "identity_from": self.identity_from}
-        return {name: value for name, value in (chosen | {"path_column": self.path_column}).items() if value}
+        chosen |= {name: getattr(self, name) for name in ("path_column", "representation", "half_resolution")}
+        return {name: value for name, value in chosen.items() if value}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ..shards.resampling import resize, size_with_short_side
 from .options import Limits, Options
 from .source import Sample
 
-_GEOMETRY = ("depth", "mask", "intrinsics", "boxes")
+_GEOMETRY = ("depth", "mask", "intrinsics", "boxes", "events")
 _RESOLUTION = re.compile(r"r\d+")
 
 

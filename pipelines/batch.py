@@ -30,7 +30,7 @@ class Batch(dict[str, Any]):
         self.kinds: dict[str, str] = {}  # of the fields that have been decoded
         self.epoch = self.step = 0
         self.layout = _NO_LAYOUT
-        self.stored_sizes: dict[str, list[Size]] = {}  # from the index, so they are known before decoding
+        self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes belong to
         self.costs = Costs()
         # What is being worked on, so that an error can name it.
         self.stage = ""
@@ -43,7 +43,15 @@ class Batch(dict[str, Any]):
 
     def realise(self) -> None:
         """Do the work that the ready-made stages have put off, so that image fields are plain lists."""
-        self.update({name: list(value) for name, value in self.items() if isinstance(value, DeferredImages)})
+        for name, value in self.items():
+            if isinstance(value, DeferredImages):
+                self[name] = [image if image.flags.writeable else image.copy() for image in value]
+
+    def note(self, name: str, values: NDArray[Any]) -> None:
+        """Tell the trainer what a stage drew for each lane. `values` has one a sample. Other batches get nothing."""
+        if self.layout.lasting and self.layout.shape:
+            self[name] = np.ascontiguousarray(values[:: self.layout.shape[1]])
+            self.layout = self.layout._replace(of_groups=self.layout.of_groups | {name})
 
     def image_fields(self, fields: Fields = None) -> list[str]:
         present = [name for name, kind in self.kinds.items() if kind == "image" and name in self]
@@ -99,7 +107,7 @@ class Batch(dict[str, Any]):
         """A batch of the same step with other entries."""
         batch = Batch(entries)
         batch.kinds, batch.epoch, batch.step, batch.costs = dict(self.kinds), self.epoch, self.step, self.costs
-        batch.layout, batch.stored_sizes = self.layout, self.stored_sizes
+        batch.layout, batch.sizes = self.layout, self.sizes
         return batch
 
     def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..samplers.plan import ANCHOR
 from ..shards.errors import ShardfeedError
 from .batch import Batch
+from .boxes import as_rows
 from .deferred import DeferredImages
 from .native.pixels import FLOATS
 from .stages.normalize import Normalize
@@ -20,6 +22,9 @@ def collate(batch: Batch, normalizers: Mapping[str, Normalize], allocate: Alloca
     entries: dict[str, Any] = {}
     for name, value in batch.items():
         kind = batch.kinds.get(name)
+        if kind == "boxes":
+            entries |= {} if name.startswith(ANCHOR) else _boxes(name, value)
+            continue
         if isinstance(value, DeferredImages):
             value = _stack(name, value, batch, normalizers.get(name), allocate)
         elif kind == "image":
@@ -29,14 +34,21 @@ def collate(batch: Batch, normalizers: Mapping[str, Normalize], allocate: Alloca
             value[...] = given
         elif isinstance(value, list) and value:
             if all(isinstance(item, np.ndarray) for item in value):
-                if kind != "boxes" and (kind or len({item.shape for item in value}) == 1):
+                if kind or len({item.shape for item in value}) == 1:
                     value = _stack(name, value, batch, None, allocate)
             elif kind != "json" and all(isinstance(item, int | float | np.number | np.bool_) for item in value):
                 value = np.array(value)
         entries[name] = value
     batch = batch.with_entries(entries)
-    batch.stored_sizes = {}
+    batch.sizes = {}
     return batch
+
+
+def _boxes(name: str, boxes: list[NDArray[Any]]) -> dict[str, list[NDArray[Any]]]:
+    """They stay lists, since their numbers differ. Records become rows of floats, and integer times beside them."""
+    if not any(each.dtype.names for each in boxes):
+        return {name: boxes}
+    return {name: list(map(as_rows, boxes)), f"{name}_t": [each["t"].copy() for each in boxes]}
 
 
 def _stack(

@@ -57,6 +57,7 @@ class Dataset:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """One sample, decoded: an image is a uint8 tensor [3, H, W]. `identity` and `label` are -1 if it has none."""
+        from .boxes import as_rows
         from .tensors import as_tensor
 
         if not -len(self) <= (row := operator.index(row)) < len(self):
@@ -66,7 +67,8 @@ class Dataset:
         sample: dict[str, Any] = {}
         for name, [data] in release.reader().read({name: release.locate(name, rows) for name in kinds}).items():
             if data is not None:
-                value = as_tensor(decode_member(kinds[name], data))
+                value = decode_member(kinds[name], data)
+                value = as_tensor(as_rows(value) if kinds[name] == "boxes" else value)
                 sample[name] = value.movedim(-1, 0) if kinds[name] == "image" else value
         numbers = {name: int(release.index.array(name)[rows[0]]) for name in ("identity", "label")}
         return sample | {"key": release.index.keys(rows)[0]} | numbers

@@ -1,23 +1,27 @@
 """Images whose decoding and changes are put off until someone needs the pixels.
 
 Stage by stage, a batch's images would go in and out of the CPU's cache once a stage. Deferred, each image runs through
-all the ready-made stages, and into its place in the batch, while it is still in the cache.
+all the ready-made stages, and into its place in the batch, while it is still in the cache. And a crop that comes first
+is known before decoding, so that only its part is decoded.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..shards import events
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.reader import Unreadable, UnreadableError
-from .moves import Crop, Move, Moves, Scale, Size
+from .moves import Crop, Move, Moves, Scale, Size, moved
 from .native.jpeg import decode_part
 
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]
+_Work = list[tuple[str, Move | Change]]  # each with the name of its stage
 
 
 class StageFailure(Exception):
@@ -30,22 +34,24 @@ class StageFailure(Exception):
 class DeferredImages:
     """An image is given as bytes, as pixels, or as `None` for black. `seconds` adds up each stage's time."""
 
+    kind = "image"
+
     def __init__(
-        self,
-        name: str,
-        encoded: list[bytes | Image | None],
-        sizes: list[Size],
-        keys: list[str],
-        stage: str,
-        seconds: dict[str, float],
+        self, name: str, encoded: list[Any], sizes: list[Size], keys: list[str], stage: str, seconds: dict[str, float]
     ) -> None:
         self._name, self._encoded, self._keys, self._stage, self._seconds = name, encoded, keys, stage, seconds
         self._stored_sizes = sizes
         self.sizes = list(sizes)  # after the moves so far
-        self._work: list[list[tuple[str, Move | Change]]] = [[] for _ in encoded]
+        self._work: list[_Work] = [[] for _ in encoded]
 
     def __len__(self) -> int:
         return len(self._encoded)
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other.sizes, other._work = list(self.sizes), [list(work) for work in self._work]
+        other._encoded = list(map(copy.copy, self._encoded))
+        return other
 
     def add(self, stage: str, change: Change, where: NDArray[Any] | None) -> None:
         """`change` must keep an image's size."""
@@ -56,35 +62,55 @@ class DeferredImages:
         for sample, moves in chosen.items():
             work, size = self._work[sample], self.sizes[sample]
             for move in moves:
-                if not (
-                    isinstance(move, Crop | Scale) and move.changes_nothing(size)
-                ):  # a later crop may then be first
+                if not (isinstance(move, (Crop, Scale)) and move.changes_nothing(size)):
                     work.append((stage, move))
                     size = move.size(size)
             self.sizes[sample] = size
 
     def __iter__(self) -> Iterator[Image]:
-        seconds = self._seconds
-        for sample, data in enumerate(self._encoded):
-            began, size, works = perf_counter(), self._stored_sizes[sample], self._work[sample]
-            if isinstance(data, bytes):
-                crop = works[0][1] if works and isinstance(works[0][1], Crop) else None
-                try:
-                    image, works = decode_part(data, size, crop), works[1:] if crop else works
-                except DataError as error:
-                    raise undecodable(self._name, self._keys, sample, error) from None
-            else:
-                image = np.zeros((*size, 3), np.uint8) if data is None else data
+        seconds, kind = self._seconds, self.kind
+        for sample, works in enumerate(self._work):
+            began = perf_counter()
+            try:
+                image, works = self._decode(sample, works)
+            except DataError as error:
+                raise undecodable(self._name, self._keys, sample, error) from None
             seconds[self._stage] -= began - (began := perf_counter())
             for stage, work in works:
                 try:
-                    image = work.image(image) if isinstance(work, tuple) else work(image, sample)
+                    image = moved(image, kind, work) if isinstance(work, tuple) else work(image, sample)
                 except ShardfeedError:
                     raise
                 except Exception as error:
                     raise StageFailure(stage, sample) from error
                 seconds[stage] -= began - (began := perf_counter())
             yield image
+
+    def _decode(self, sample: int, works: _Work) -> tuple[Image, _Work]:
+        """The pixels, and the work that is still to do."""
+        data, size = self._encoded[sample], self._stored_sizes[sample]
+        if not isinstance(data, bytes):
+            return np.zeros((*size, 3), np.uint8) if data is None else data, works
+        if works and isinstance(crop := works[0][1], Crop):
+            return decode_part(data, size, crop), works[1:]
+        return decode_part(data, size, None), works
+
+
+class DeferredEvents(DeferredImages):
+    """Frames that are played backwards get their channels reversed, which swaps polarity and the order of bins."""
+
+    kind = "events"
+    blank: NDArray[np.bool_] | None = None
+    backwards: NDArray[np.bool_] | None = None
+    _zeros: Image | None = None
+
+    def _decode(self, sample: int, works: _Work) -> tuple[Image, _Work]:
+        if self.blank is not None and self.blank[sample]:
+            if self._zeros is None:  # only a real frame tells the channels, so at least one has been read
+                self._zeros = events.decode(next(filter(None, self._encoded)))[:, :1, :1] * 0
+            return np.zeros((len(self._zeros), *self.sizes[sample]), self._zeros.dtype), []
+        frame = events.decode(self._encoded[sample])
+        return frame[::-1] if self.backwards is not None and self.backwards[sample] else frame, works
 
 
 def undecodable(name: str, keys: list[str], sample: int, error: DataError) -> UnreadableError:

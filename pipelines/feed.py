@@ -3,34 +3,20 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..samplers.plan import Plan, Step
+from ..samplers.plan import Step
 from ..samplers.randomness import Integers
-from ..shards.reader import Members, UnreadableError
+from ..shards.reader import UnreadableError
 from .batch import Batch
 from .caching import Caching
 from .costs import Costs
-from .decoded import DecodedCache
-from .pipeline import Task
 from .pools import Pool
 from .replacing import Replacer
+from .tasks import Share, Tasks
 from .view import View
-
-
-class Share(NamedTuple):
-    """One rank's share of one epoch."""
-
-    plan: Plan
-    epoch: int
-    rank: int
-    world_size: int
-    fields: list[str]  # to read
-
-    def step(self, number: int) -> Step:
-        return self.plan.step(number, self.rank, self.world_size)
 
 
 class _Submitted(NamedTuple):
@@ -44,10 +30,9 @@ class Feed:
     """Lives as long as its pool. Near a pass's end the workers go on with the next epoch, so that they never idle."""
 
     view: View
-    columns: list[str]
+    tasks: Tasks
     pool: Pool
     caching: Caching
-    decoded: DecodedCache | None
     replacer: Replacer | None
     costs: Costs
     _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
@@ -87,7 +72,7 @@ class Feed:
         if self.replacer:
             step, replaced = self.replacer.mended(step, share.epoch, number)
         self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
-        self.pool.submit(self._task(share, number, step))
+        self.pool.submit(self.tasks.task(share, number, step))
 
     def _take(self, share: Share, number: int) -> Batch:
         while True:
@@ -114,25 +99,3 @@ class Feed:
         unread = [mask for mask in (step.strays, step.layout.blank) if mask is not None]
         rows = np.stack([step.rows, *step.field_rows.values()])
         return self.view.stored((rows[:, ~np.any(unread, axis=0)] if unread else rows).reshape(-1))
-
-    def _task(self, share: Share, number: int, step: Step) -> Task:
-        release, rows = self.view.release, self.view.stored(step.rows)
-        index = release.index
-        entries: dict[str, Any] = {"key": index.keys(rows)}
-        members, sizes, decoded = {}, {}, {}
-        for name in share.fields:
-            own = self.view.stored(step.field_rows[name]) if name in step.field_rows else rows
-            members[name] = self._locate(name, own, entries["key"] if own is rows else None, step)
-            if own is not rows:
-                entries[f"{name}_key"] = list(members[name].keys)
-            sizes[name] = np.stack([index.array(f"{name}_{side}")[own] for side in ("height", "width")], axis=1)
-            if self.decoded and release.manifest.fields[name].kind == "image":
-                decoded[name] = self.decoded.places(self.view, name, own)
-        entries |= {name: index.values(name, rows) for name in ("identity", "label", *self.columns)}
-        return Task(share.epoch, number, step.layout, entries | step.extras, members, sizes, decoded)
-
-    def _locate(self, field: str, rows: Integers, keys: list[str] | None, step: Step) -> Members:
-        members = self.view.release.locate(field, rows, keys)
-        if step.layout.blank is not None:
-            members.sizes[step.layout.blank] = -1
-        return self.caching.located(members, field, rows)

@@ -7,66 +7,63 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..shards.errors import ShardfeedError, check_integer, listed
+from ..shards.fields import PICTURE_KINDS
 from .batch import Batch, Fields, field_names
+from .boxes import move_boxes
 from .deferred import DeferredImages
-from .moves import Array, Move, Moves, Size, move_boxes, move_extrinsics, move_intrinsics
+from .moves import Array, Move, Moves, Size, move_extrinsics, move_intrinsics, moved
 
 Choose = Callable[[int, Size], Moves]  # the moves for a sample whose picture has this size
 
 POINTS = "points"  # the kind of what `Unproject` adds
-_PLANES = ("depth", "mask")
 # These have no size of their own. They belong to the first picture.
 _FOLLOWERS: dict[str, Callable[[Array, Move, Size], Array]] = {
     "boxes": move_boxes,
     "intrinsics": move_intrinsics,
     "extrinsics": move_extrinsics,
 }
+SPATIAL = (*PICTURE_KINDS, *_FOLLOWERS)
 
 
 def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Batch:
     if fields is None and POINTS in batch.kinds.values():
         raise ShardfeedError(f"{batch.stage} would move the pixels from under their points. Put it before Unproject.")
-    pictures = picture_fields(batch, fields)
-    samples = range(len(batch[pictures[0]])) if where is None else np.flatnonzero(where).tolist()
-    for name in field_names(fields, list(batch.kinds)):
-        if name in batch and (follow := _FOLLOWERS.get(batch.kinds[name])):
-            values, before = _as_list(batch, name), sizes(batch, pictures[0])
-            for sample in samples:
-                size = before[sample]
-                for each in choose(sample, size):
-                    values[sample], size = follow(values[sample], each, size), each.size(size)
+    before, (pictures, followers) = list(picture_sizes(batch, fields)), _chosen(batch, fields)
+    samples = range(len(before)) if where is None else np.flatnonzero(where).tolist()
+    for name in followers:
+        values, follow, after = _as_list(batch, name), _FOLLOWERS[batch.kinds[name]], list(before)
+        for sample in samples:
+            for each in choose(sample, before[sample]):
+                values[sample], after[sample] = follow(values[sample], each, after[sample]), each.size(after[sample])
+        batch.sizes = batch.sizes | {name: after}
     for name in pictures:
-        before = sizes(batch, name)
-        chosen = {sample: choose(sample, before[sample]) for sample in samples}
+        own = _sizes(batch, name)
+        chosen = {sample: choose(sample, own[sample]) for sample in samples}
         if isinstance(batch[name], DeferredImages):
             batch[name].add_moves(batch.stage, chosen)
             continue
-        values, is_image = _as_list(batch, name), batch.kinds[name] == "image"
+        values = _as_list(batch, name)
         for batch.current, moves in chosen.items():
             for each in moves:
-                values[batch.current] = (each.image if is_image else each.plane)(values[batch.current])
+                values[batch.current] = moved(values[batch.current], batch.kinds[name], each)
         batch.current = None
     return batch
 
 
-def picture_fields(batch: Batch, fields: Fields = None) -> list[str]:
-    """The chosen fields that have pixels, images first."""
-    spatial = [name for name, kind in batch.kinds.items() if name in batch and kind in ("image", *_PLANES, *_FOLLOWERS)]
-    names = field_names(fields, spatial)
-    pictures = [name for name in names if name in spatial and batch.kinds[name] not in _FOLLOWERS]
-    if not spatial:
-        batch.image_fields()  # which says what to do
-    if unknown := [name for name in names if name not in spatial]:
-        raise ShardfeedError(f"There is no image field {unknown[0]!r}. The batch has {listed(spatial)}.")
-    if not pictures:
-        raise ShardfeedError(f"{listed(names)} can only follow an image. Decode one too, and name it in fields=.")
-    return sorted(pictures, key=lambda name: batch.kinds[name] != "image")
+def picture_sizes(batch: Batch, fields: Fields = None) -> list[Size]:
+    """Of each sample's first picture, as the stages so far have left it. For boxes alone, of the one not read."""
+    pictures, followers = _chosen(batch, fields)
+    if pictures:
+        return _sizes(batch, pictures[0])
+    if (known := batch.sizes.get(followers[0])) and min(known)[0] > 0:
+        return known
+    raise ShardfeedError(f"{listed(followers)} can only follow an image. Decode one too, and name it in fields=.")
 
 
-def sizes(batch: Batch, name: str) -> list[Size]:
-    """Of each sample's picture, as the stages so far have left it."""
-    values = batch[name]
-    return values.sizes if isinstance(values, DeferredImages) else [value.shape[:2] for value in values]
+def smallest_sizes(batch: Batch, fields: Fields = None) -> list[Size]:
+    """Of each sample's smallest picture, whose pixels' edges are those of its aligned ones too."""
+    sizes = [_sizes(batch, name) for name in _chosen(batch, fields)[0]] or [picture_sizes(batch, fields)]
+    return [min(each) for each in zip(*sizes, strict=True)]
 
 
 def target_size(batch: Batch, given: int | Size | None) -> Size:
@@ -84,6 +81,23 @@ def checked_size(name: str, size: Any) -> Size:
     if len(size) != 2:
         raise ShardfeedError(f"{name} must be a number or (height, width), not {size!r}.")
     return check_integer(name, size[0]), check_integer(name, size[1])
+
+
+def _chosen(batch: Batch, fields: Fields) -> tuple[list[str], list[str]]:
+    """The chosen fields that have pixels, images first, and those that follow them."""
+    spatial = [name for name, kind in batch.kinds.items() if name in batch and kind in SPATIAL]
+    if not spatial:
+        batch.image_fields()  # which says what to do
+    names = field_names(fields, spatial)
+    if unknown := [name for name in names if name not in spatial]:
+        raise ShardfeedError(f"There is no image field {unknown[0]!r}. The batch has {listed(spatial)}.")
+    pictures = [name for kind in PICTURE_KINDS for name in names if batch.kinds[name] == kind]
+    return pictures, [name for name in names if name not in pictures]
+
+
+def _sizes(batch: Batch, name: str) -> list[Size]:
+    values, axes = batch[name], slice(1, 3) if batch.kinds[name] == "events" else slice(2)
+    return values.sizes if isinstance(values, DeferredImages) else [value.shape[axes] for value in values]
 
 
 def _as_list(batch: Batch, name: str) -> list[Array]:

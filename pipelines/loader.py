@@ -20,7 +20,7 @@ from .costs import Costs
 from .dataset import Dataset
 from .devices import Delivery, checked_device
 from .epochs import SamplerWithEpoch
-from .feed import Feed, Share
+from .feed import Feed
 from .key_log import KeyLog
 from .pipeline import Pipeline, Stages
 from .planning import Planner
@@ -29,6 +29,7 @@ from .ranks import find_ranks, local_ranks
 from .replacing import Replacer
 from .stages.decode import Decode
 from .state import check_fingerprint, make_state, read_state
+from .tasks import Share, Tasks
 
 _MOST_DEFAULT_WORKERS = 16
 _PEEKS_BEFORE_WARNING = 3
@@ -252,9 +253,9 @@ class Loader:
         if self._step == len(self):
             return iter(())
         self._use_cache_for(share := self._planner.share(self._epoch))
-        self._feed = self._feed or Feed(
-            self._view, self._columns, self._pool(), self._caching, self._decoded, self._replacer, self._costs
-        )
+        if self._feed is None:
+            tasks = Tasks(self._view, self._columns, self._caching, self._decoded)
+            self._feed = Feed(self._view, tasks, self._pool(), self._caching, self._replacer, self._costs)
         plan_from = len(self) // 2 if self._feed.pool.capacity > 1 else len(self)
 
         def following(step: int) -> Share | None:

@@ -1,4 +1,4 @@
-"""The four ways to move pixels about. Every geometric stage is made of them, so all kinds of field follow alike.
+"""The five ways to move pixels about. Every geometric stage is made of them, so all kinds of field follow alike.
 
 A pixel's centre has whole-number coordinates (x, y), as in OpenCV.
 """
@@ -16,6 +16,7 @@ Array = NDArray[Any]
 Size = tuple[int, int]  # height, width
 
 _SAME = np.eye(3)
+_OPENCV_TYPES = (np.dtype("u1"), np.dtype("u2"), np.dtype("f4"))
 
 
 class Crop(NamedTuple):
@@ -88,7 +89,7 @@ class Mirror(NamedTuple):
         return cv2.flip(image, 1).reshape(image.shape)
 
     def plane(self, plane: Array) -> Array:
-        return plane[:, ::-1]
+        return self.image(plane) if plane.dtype in _OPENCV_TYPES else plane[:, ::-1]
 
     def matrices(self, before: Size) -> tuple[Array, Array]:
         return np.array([[-1, 0, before[1] - 1], [0, 1, 0], [0, 0, 1.0]]), np.diag([-1.0, 1, 1])
@@ -117,15 +118,38 @@ class Turn(NamedTuple):
         return pixels, camera
 
 
+class Rotate(NamedTuple):
+    """Anticlockwise, about the pixel (width // 2, height // 2)."""
+
+    degrees: float
+
+    def size(self, before: Size) -> Size:
+        return before
+
+    def image(self, image: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
+        height, width = image.shape[:2]
+        pixels = self.matrices((height, width))[0][:2]
+        return cv2.warpAffine(image, pixels, (width, height), flags=interpolation).reshape(image.shape)
+
+    def plane(self, plane: Array) -> Array:
+        if plane.dtype in _OPENCV_TYPES:
+            return self.image(plane, cv2.INTER_NEAREST)
+        return self.image(plane.astype(np.float64), cv2.INTER_NEAREST).astype(plane.dtype)
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        pixels = cv2.getRotationMatrix2D((before[1] // 2, before[0] // 2), self.degrees, 1)
+        return np.vstack([pixels, [0, 0, 1]]), _SAME
+
+
 # `image` and `plane` move pixels. `matrices` say what that does to pixel coordinates and to the camera's axes.
-Move = Crop | Scale | Mirror | Turn
+Move = Crop | Scale | Mirror | Turn | Rotate
 Moves = Sequence[Move]
 
 
-def size_after(moves: Moves, size: Size) -> Size:
-    for move in moves:
-        size = move.size(size)
-    return size
+def moved(picture: Array, kind: str, move: Move) -> Array:
+    if kind == "events":
+        return np.stack([move.plane(channel) for channel in picture])
+    return move.image(picture) if kind == "image" else move.plane(picture)
 
 
 def centre_crop(size: Size, height: int, width: int) -> Crop:
@@ -141,13 +165,3 @@ def move_extrinsics(extrinsics: Array, move: Move, size: Size) -> Array:
     moved = extrinsics.copy()
     moved[:3] = move.matrices(size)[1] @ extrinsics[:3]
     return moved
-
-
-def move_boxes(boxes: Array, move: Move, size: Size) -> Array:
-    """Rows that begin with x, y, width and height. They are clipped to the image, and dropped if nothing is left."""
-    pixels, limit = move.matrices(size)[0], move.size(size)[::-1]
-    corners = np.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:4]]) - 0.5  # boxes count from a pixel's edge
-    corners = (corners @ pixels[:2, :2].T + pixels[:2, 2] + 0.5).clip(0, limit)
-    moved = boxes.astype(np.result_type(boxes, np.float32))
-    moved[:, :2], moved[:, 2:4] = corners.min(axis=0), np.ptp(corners, axis=0)
-    return np.asarray(moved[(moved[:, 2:4] > 0).all(axis=1)])

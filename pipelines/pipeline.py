@@ -59,11 +59,11 @@ class Stages:
         keys, costs, layout, epoch, step = list(batch["key"]), batch.costs, batch.layout, batch.epoch, batch.step
         try:
             for name, stage in self._stages.items():
-                random = Draws(derive(self._seed, epoch, step, name), layout.places, layout.groups)
+                random = Draws._of_step(derive(self._seed, epoch, name), step, layout)
                 with _timed(name, costs):
                     batch = apply(name, stage, batch, random)
             with _timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING, costs):
-                batch.costs, batch.layout = costs, layout
+                batch.costs, batch.layout = costs, layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
                 return collate(batch, self._normalizers(batch), allocate)
         except StageFailure as failure:
             error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
@@ -91,8 +91,8 @@ class Pipeline:
         sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         with _timed(READING, batch.costs):
             batch.update(self._read(task, sizes, batch.costs) | task.entries)
-        batch.kinds = {name: ENCODED + self.kinds[name] for name in task.members}
-        batch.epoch, batch.step, batch.layout, batch.stored_sizes = task.epoch, task.step, task.layout, sizes
+        batch.kinds = {name: ENCODED + self.kinds[members.field] for name, members in task.members.items()}
+        batch.epoch, batch.step, batch.layout, batch.sizes = task.epoch, task.step, task.layout, sizes
         return self.stages.run(batch, allocate)
 
     def _read(self, task: Task, sizes: dict[str, list[Size]], costs: Costs) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from ..samplers.plan import Sampler
 from ..shards.errors import ShardfeedError, listed
-from .feed import Share
 from .pipeline import Stages
+from .tasks import Share
 from .view import View
 
 

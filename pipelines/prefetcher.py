@@ -51,6 +51,8 @@ class Prefetcher:
         tensors: list[torch.Tensor] = []
 
         def uploaded(value: torch.Tensor) -> torch.Tensor:
+            if not value.numel():  # as most frames' boxes are
+                return self._accelerator.empty(value.shape, value.dtype)
             pinned = self._pin(value, staging.buffers, len(tensors))
             tensors.append(target := self._accelerator.empty(value.shape, value.dtype))
             self._accelerator.enqueue(lambda: target.copy_(pinned, non_blocking=True))

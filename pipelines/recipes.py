@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from .applying import Stage
 from .batch import Fields
 from .stages.blur import RandomBlur
+from .stages.branches import Branches
 from .stages.cameras import PrincipalCrop, PrincipalResize, Unproject
 from .stages.crop import CenterCrop, RandomResizedCrop
 from .stages.decode import Decode
@@ -16,6 +17,8 @@ from .stages.normalize import Normalize
 from .stages.patch import Patch
 from .stages.per_group import PerGroup
 from .stages.resize import Fit, Resize
+from .stages.rotation import RandomRotation
+from .stages.zoom import RandomZoom
 
 
 def face_recipe(
@@ -105,3 +108,23 @@ def multi_view_recipe(
             PerGroup(colour, shared_colour),
         ]
     return [*stages, *([Unproject()] if "depth" in fields else []), Normalize()]
+
+
+def event_recipe(
+    *,
+    train: bool = True,
+    fields: Fields = None,
+    flip: float = 0.5,
+    rotate: float = 0.0,
+    zoom: float = 0.5,
+    zoom_inwards: float = 0.0,
+    weak_view: bool = False,
+) -> list[Stage]:
+    """RVT's and LEOD's stages, for a `LaneSampler`. The numbers are probabilities. `fields="boxes"` reads no frames.
+
+    With `weak_view`, entries come twice: as "weak_events" and so on, only flipped, and as "strong_events".
+    """
+    strong: list[Stage] = [RandomFlip(flip), RandomRotation(rotate), RandomZoom(zoom, inwards=zoom_inwards)]
+    if weak_view and train:
+        return [Decode(fields), Branches({"weak": [RandomFlip()], "strong": strong})]
+    return [Decode(fields), *(strong if train else [])]

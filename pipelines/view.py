@@ -57,6 +57,14 @@ class View:
         starts = firsts if self._rows is None else np.searchsorted(self._rows, firsts)
         return Mixture(list(self.release.parts), np.array(self._weights), starts)
 
+    def __contains__(self, column: str) -> bool:
+        return column in self.release.index.table.column_names
+
+    def texts(self, column: str, rows: Integers) -> list[str]:
+        if column not in self:
+            raise ShardfeedError(f"The index of {self.name} has no column {column!r}. Give the source one.")
+        return [str(text) for text in self.release.index.values(column, self.stored(rows))]
+
     def source_order(self) -> Integers:
         keys = self.release.index.table["key"]
         return as_numpy(pc.sort_indices(keys if self._rows is None else keys.take(self._rows))).astype(np.int64)

@@ -120,7 +120,7 @@ class DynamicSampler:
         key = derive(seed, epoch, "scenes")
         if self.replacement:
             bounds = np.cumsum(odds)
-            return np.searchsorted(bounds, uniform(key, np.arange(count)) * bounds[-1], side="right")
+            return np.asarray(np.searchsorted(bounds, uniform(key, np.arange(count)) * bounds[-1], side="right"))
         return apportioned(odds, count, seed, epoch)[permutation(key, count)]
 
     def _run_size(self, columns: Columns) -> int:

@@ -90,6 +90,8 @@ class PKSampler:
         if windowing:
             self._check_window(columns, windowing, len(pools.sizes), world_size)
             blocks = columns["block"][pools.homes][sources]
+            if columns.mixture:  # what a weight repeats would meet itself within one visit to its block
+                blocks = blocks + counting_within(offered)[1][taking] // tuples[owners] * len(columns.block_sizes)
             # The tuples of a run are spaced evenly, so that they seldom meet.
             phases = (numbers + uniform(derive(key, "phases"), sources)) / pools.tuples[sources]
             grid, window = windowing.arrange(columns, blocks, phases, steps, key)

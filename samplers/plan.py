@@ -15,6 +15,9 @@ from .randomness import Integers
 # for the states that name it.
 PLAN_VERSION = 1
 
+# Before a field's name: labels that are delivered apart, and those that a lane's zoom keeps in view.
+WITHHELD, ANCHOR = "withheld_", "_anchor_"
+
 
 class Columns(Protocol):
     """The index of the samples to plan over. Rows count from 0 to `len() - 1`, in stored order."""
@@ -34,6 +37,10 @@ class Columns(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __contains__(self, column: str) -> bool: ...
+
+    def texts(self, column: str, rows: Integers) -> list[str]: ...
+
     def source_order(self) -> Integers:
         """The rows in the order of their keys, which is the source's."""
 
@@ -50,6 +57,7 @@ class Layout(NamedTuple):
     of_groups: frozenset[str] = frozenset()  # the batch's entries that have one value a group, not a sample
     size: tuple[int, int] | None = None  # the planned height and width
     blank: NDArray[np.bool_] | None = None  # padding: it has its row's size, but nothing is read for it
+    lasting: bool = False  # groups go on over several steps, and so do their draws
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,8 @@ class Step:
     extras: dict[str, Any] = field(default_factory=dict)  # further entries of the batch, such as `valid`
     field_rows: dict[str, Integers] = field(default_factory=dict)  # for fields that show other samples than `rows`
     strays: NDArray[np.bool_] | None = None  # samples from outside the window, not worth fetching a block for
+    # Where boxes are not those of `rows`: by a prefix to their field's name, whose they are, or -1 for none.
+    label_rows: dict[str, Integers] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -46,8 +46,9 @@ class Windowing:
         """A grid `[steps, width]` of indices into `blocks`, whose columns are divided evenly among the streams.
 
         `blocks` has the block of each item to place, and `phases` a number from 0 to 1 for when in its block's stay.
+        A block is visited once more for each multiple of the number of blocks that is added to it.
         """
-        count, sizes = len(blocks), columns.block_sizes
+        count, sizes = len(blocks), np.tile(columns.block_sizes, int(blocks.max()) // len(columns.block_sizes) + 1)
         if count // steps % self.streams:
             raise ShardfeedError(
                 f"A global step has {count // steps} parts, which streams={self.streams} does not divide. "

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,14 @@ def encode(array: NDArray[Any], kind: str = "array") -> Member:
     return Member(file.getvalue(), kind, "npy", str(array.dtype))
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes, writable: bool = True) -> Any:
     """An array, or for .npz a dict of them."""
     if data.startswith(MAGIC + b"\1\0"):
         start = 10 + int.from_bytes(data[8:10], "little")
         shape, fortran, dtype = _header(data[8:start])
         if not dtype.hasobject and not fortran and dtype.itemsize:
-            return np.frombuffer(data, dtype, int(np.prod(shape)), start).reshape(shape).copy()
+            array = np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape)
+            return array.copy() if writable else array
     loaded = np.load(io.BytesIO(data), allow_pickle=False)
     return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from .errors import ShardfeedError, check_choice
 
-KINDS = ("image", "depth", "mask", "boxes", "intrinsics", "extrinsics", "array", "text", "json", "integer", "bytes")
+PICTURE_KINDS = ("image", "events", "depth", "mask")
+KINDS = (*PICTURE_KINDS, "boxes", "intrinsics", "extrinsics", "array", "text", "json", "integer", "bytes")
 
 # The field that holds KEY.json. Every sample that shardfeed writes has it.
 METADATA = "json"

@@ -5,13 +5,15 @@ import zipfile
 import zlib
 from typing import Any
 
-from . import arrays, images, planes
+from . import arrays, events, images, planes
 from .errors import DataError
 
 
 def decode_member(kind: str, data: bytes) -> Any:
     if kind == "image":
         return images.decode(data)
+    if kind == "events":
+        return events.decode(data)
     try:
         if kind == "json":
             return json.loads(data)

@@ -21,6 +21,7 @@ _log = logging.getLogger("shardfeed")
 class Members:
     """Where one field's members lie, for some samples. A sample that lacks the field has the size -1."""
 
+    field: str
     keys: list[str]
     shards: NDArray[Any]
     offsets: NDArray[Any]
@@ -64,7 +65,7 @@ class MemberReader:
         checksums: list[int] = []
         for field, members in wanted.items():
             sizes, sums = members.sizes.tolist(), members.checksums.tolist()
-            found[field] = self._from_cache(field, members, sizes, sums)
+            found[field] = self._from_cache(members, sizes, sums)
             shards, offsets = members.shards.tolist(), members.offsets.tolist()
             places = [place for place, data in enumerate(found[field]) if data is None and sizes[place] >= 0]
             missing += [(field, place) for place in places]
@@ -83,21 +84,21 @@ class MemberReader:
             found[field][place] = data
             if cached := wanted[field].cached:
                 self.cache_misses += 1
-                self._entries(field, wanted[field], cached).mend(place, data)
+                self._entries(wanted[field], cached).mend(place, data)
         return found
 
-    def _from_cache(self, field: str, members: Members, sizes: list[int], checksums: list[int]) -> list[bytes | None]:
+    def _from_cache(self, members: Members, sizes: list[int], checksums: list[int]) -> list[bytes | None]:
         if not members.cached:
             return [None] * len(sizes)
-        found = self._entries(field, members, members.cached).read(sizes)
+        found = self._entries(members, members.cached).read(sizes)
         for place, data in enumerate(found):
             if data is not None and xxh3_64_intdigest(data) != checksums[place]:
                 found[place] = None
         self.cache_hits += len(found) - found.count(None)
         return found
 
-    def _entries(self, field: str, members: Members, cached: CachedPlaces) -> Entries:
-        return Entries(cached, field, members.shards, self._digests)
+    def _entries(self, members: Members, cached: CachedPlaces) -> Entries:
+        return Entries(cached, members.field, members.shards, self._digests)
 
     def _fetch(self, spans: list[Span], checksums: list[int]) -> tuple[list[bytes], dict[int, str]]:
         """The spans' bytes, and what is wrong with those that stay bad."""

@@ -63,6 +63,7 @@ class Release:
         """Where the members of `field` lie for these rows, whose `keys` the caller may know already."""
         column = self.index.array
         return Members(
+            field=field,
             keys=keys or self.index.keys(rows),
             shards=column("shard")[rows],
             offsets=column(f"{field}_offset")[rows],

@@ -9,7 +9,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
-from tests.making import face_set
+from tests.making import face_set, jpeg, write_files
+from tests.recordings import LABELS, write_recording
+from tests.scenes import write_scenes
 from tests.servers import Proxy, s3_server
 
 settings.register_profile(
@@ -83,6 +85,41 @@ def crowd_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def crowd(crowd_path):
     return sf.Dataset(crowd_path)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """150 images of many shapes, in five classes."""
+    folder, sides = tmp_path_factory.mktemp("photos"), np.random.default_rng(0).integers(34, 60, (150, 2)).tolist()
+    write_files(folder / "source", {f"{n % 5}/{n:03d}.jpg": jpeg(n, *size) for n, size in enumerate(sides)})
+    sf.convert(folder / "source", folder / "release", block_size="12kB", run_length=2, workers=0)
+    return sf.Dataset(folder / "release")
+
+
+@pytest.fixture(scope="session")
+def mixture(faces, photos):
+    return sf.mix({"faces": faces, "photos": photos}, {"faces": 3, "photos": 1})
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    sf.convert(write_scenes(folder / "source"), folder / "release", workers=0)
+    return sf.Dataset(folder / "release")
+
+
+@pytest.fixture(scope="session")
+def recordings_path(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recordings")
+    for number, (count, labels) in enumerate(LABELS):
+        write_recording(folder / "train" / f"rec{number}", number, count, labels)
+    sf.convert(folder / "train", folder / "release", shard_size="200kB", workers=0)
+    return folder / "release"
+
+
+@pytest.fixture(scope="session")
+def recordings(recordings_path):
+    return sf.Dataset(recordings_path)
 
 
 @pytest.fixture(scope="session")

@@ -141,7 +141,7 @@ class Grouping:
             except ShardfeedError as error:
                 reason = str(error)
         raise ShardfeedError(
-            f"{self._name} cannot make a batch of a full buffer of {format_size(self._limit)}. {reason} Or raise buffer."
+            f"{self._name} makes no batch of a full buffer of {format_size(self._limit)}. {reason} Or raise buffer."
         )
 
     def _steps(self, held: list[_Held], plan: Plan, report: Report) -> Iterator[Samples]:
@@ -182,6 +182,12 @@ class _Buffer:
         values = [each.facts[column] for each in self._held]
         numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
         return np.array([numbers[value] for value in values] if column in ("label", "group") else values)
+
+    def __contains__(self, column: str) -> bool:
+        return False
+
+    def texts(self, column: str, rows: Integers) -> list[str]:
+        return [self._held[row].facts[column] for row in rows]
 
     def source_order(self) -> Integers:
         return np.arange(len(self))

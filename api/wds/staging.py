@@ -46,7 +46,7 @@ class Staging:
             values: list[Any] = [each[name][1] if name in each else None for each in found]
             if kinds[name] == "image" and all(value is not None for value in values):
                 values = list(map(as_pixels, values))
-                batch.stored_sizes[name] = list(map(size_of, samples, values))
+                batch.sizes[name] = list(map(size_of, samples, values))
             encoded = kinds[name] == "image" or all(value is None or isinstance(value, bytes) for value in values)
             batch[name], batch.kinds[name] = values, ENCODED * encoded + kinds[name]
         identities = [identity_of(sample, self._identity) for sample in samples]

@@ -10,9 +10,10 @@ from ...shards.storage.locations import Location, is_url, split_location
 from ...shards.storage.store import Store
 from ..options import Reading
 from ..source import Source
-from . import lmdb_database, recordio_framing, table_files, tensors, webdataset
+from . import events, lmdb_database, recordio_framing, table_files, tensors, webdataset
 from .co3d import Co3dSource
 from .folders import FolderSource, is_image_name, walk
+from .frames import FramesSource
 from .image_files import unreadable
 from .listing import as_text, naturally
 from .lmdb_database import LmdbSource
@@ -34,7 +35,7 @@ _LAYOUTS: list[type[LmdbSource]] = [
     Folder2LmdbSource,
 ]
 FORMATS = ["recordio", "lmdb", *(layout.format for layout in _LAYOUTS), "folder", "table", "verification", "webdataset"]
-FORMATS += ["co3d", "tensors"]
+FORMATS += ["co3d", "tensors", "events", "frames"]
 
 # The options that only some formats use, by the start of those formats' names.
 _USED_BY = {
@@ -42,6 +43,8 @@ _USED_BY = {
     "identity_from": ("table", "webdataset"),
     "path_column": ("table",),
     "image_root": ("table", "co3d"),
+    "representation": ("events",),
+    "half_resolution": ("events",),
 }
 
 
@@ -80,6 +83,10 @@ def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -
     path, retry = Path(location).expanduser().absolute(), open_store(folder).retry
     if format == "folder":
         return FolderSource(path, retry)
+    if format == "frames":
+        return FramesSource(path, retry)
+    if format == "events":
+        return events.EventsSource.at(path, reading)
     if format == "co3d":
         return Co3dSource(_files(path, (".jgz",)), reading, retry)
     if format == "tensors":
@@ -147,7 +154,7 @@ def _format_of_folder(path: Path) -> str:
         raise ShardfeedError(
             f"{path} holds the databases {listed(each.name for each in inner)}. Name the one to convert."
         )
-    return "folder"
+    return "events" if events.is_layout(path) else "folder"
 
 
 def _files(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:

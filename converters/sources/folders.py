@@ -28,6 +28,19 @@ class FolderSource:
     format = "folder"
 
     def catalog(self) -> Catalog:
+        catalog = self.list_images()
+        entries, warnings = catalog.entries, catalog.warnings
+        classes, loose = entries["_identity"].drop_null().unique().to_pylist(), entries["_identity"].null_count
+        if classes and loose:
+            warnings.append(f"{loose:,} images lie beside the class folders, and get no identity.")
+        if classes and {name.lower() for name in classes} <= _SPLITS:
+            warnings.append(
+                f"The folders {listed(classes)} become identities. If they are splits, convert each by itself."
+            )
+        catalog.entries = with_identities(entries, named=bool(classes))
+        return catalog
+
+    def list_images(self) -> Catalog:
         rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary(), "_identity": pa.string()})
         sizes, damage, others, other_count = FileSizes(), [], list[str](), 0
         for path in walk(self.root):
@@ -41,19 +54,8 @@ class FolderSource:
             except DataError as error:
                 damage.append(Damage(name, str(error)))
 
-        entries, warnings = rows.table(), []
-        classes, loose = entries["_identity"].drop_null().unique().to_pylist(), entries["_identity"].null_count
-        if other_count:
-            warnings.append(
-                f"{other_count:,} files have no image's extension and are left out, such as {listed(others)}."
-            )
-        if classes and loose:
-            warnings.append(f"{loose:,} images lie beside the class folders, and get no identity.")
-        if classes and {name.lower() for name in classes} <= _SPLITS:
-            warnings.append(
-                f"The folders {listed(classes)} become identities. If they are splits, convert each by itself."
-            )
-        return Catalog(with_identities(entries, named=bool(classes)), damage, warnings, sizes.stamp)
+        warning = f"{other_count:,} files have no image's extension and are left out, such as {listed(others)}."
+        return Catalog(rows.table(), damage, [warning] if other_count else [], sizes.stamp)
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
         return read_files(self.root, entries, self.retry)

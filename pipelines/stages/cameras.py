@@ -9,7 +9,7 @@ import numpy as np
 from ...shards.errors import ShardfeedError, check_number, check_range
 from ..batch import Batch
 from ..draws import Draws
-from ..geometry import POINTS, checked_size, move, picture_fields, sizes, target_size
+from ..geometry import POINTS, checked_size, move, picture_sizes, target_size
 from ..moves import Array, Crop, Move, Scale, Size, Turn
 
 _MARGIN = 4  # pixels, so that rounding leaves no empty row
@@ -115,5 +115,5 @@ def _of_kind(batch: Batch, kind: str) -> list[Array] | None:
 
 def _views(batch: Batch) -> tuple[list[Size], Array]:
     """Each view's size, and its principal point as (y, x)."""
-    whole, intrinsics = list(sizes(batch, picture_fields(batch)[0])), _of_kind(batch, "intrinsics")
+    whole, intrinsics = list(picture_sizes(batch)), _of_kind(batch, "intrinsics")
     return whole, np.array(whole) / 2 if intrinsics is None else np.array(intrinsics, np.float64)[:, [1, 0], 2]

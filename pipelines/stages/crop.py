@@ -7,7 +7,7 @@ from ...shards.errors import check_choice, check_range
 from ...shards.resampling import INTERPOLATIONS
 from ..batch import Batch, Fields
 from ..draws import Draws
-from ..geometry import checked_size, move, picture_fields, sizes, target_size
+from ..geometry import checked_size, move, smallest_sizes, target_size
 from ..moves import Crop, Moves, Scale, Size, centre_crop
 
 _TRIES = 10
@@ -62,8 +62,7 @@ class RandomResizedCrop:
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         scale = Scale(*target_size(batch, self.size), self.interpolation)
-        # On the smallest of aligned fields, whose pixels' edges are the others' too.
-        bases = list(map(min, zip(*(sizes(batch, name) for name in picture_fields(batch, self.fields)), strict=True)))
+        bases = smallest_sizes(batch, self.fields)
         crops = self._crops(np.array(bases).T, random)
         return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size), scale], self.fields)
 

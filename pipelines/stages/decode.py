@@ -3,11 +3,13 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
+from ...samplers.plan import ANCHOR, WITHHELD
 from ...shards.errors import DataError, ShardfeedError, check_integer, listed
+from ...shards.events import BOXES
 from ...shards.fields import METADATA
 from ...shards.members import decode_member
 from ..batch import Batch, Fields, field_names
-from ..deferred import DeferredImages, undecodable
+from ..deferred import DeferredEvents, DeferredImages, undecodable
 from ..draws import Draws
 
 ENCODED = "encoded "  # before a field's kind, until it is decoded
@@ -46,7 +48,9 @@ class Decode:
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         for stored, name in self._names(batch.kinds, batch.epoch).items():
             if batch.kinds.get(stored, "").startswith(ENCODED):
-                _decode(batch, stored)
+                for each in (stored, WITHHELD + stored, ANCHOR + stored):
+                    if batch.kinds.get(each, "").startswith(ENCODED):
+                        _decode(batch, each)
                 if name != stored:
                     batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
         return batch
@@ -75,7 +79,15 @@ def _decode(batch: Batch, name: str) -> None:
                     f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
                 )
     if kind == "image":
-        batch[name] = DeferredImages(name, values, batch.stored_sizes[name], keys, batch.stage, batch.costs.seconds)
+        batch[name] = DeferredImages(name, values, batch.sizes[name], keys, batch.stage, batch.costs.seconds)
+        return
+    if kind == "events":
+        batch[name] = frames = DeferredEvents(name, values, batch.sizes[name], keys, batch.stage, batch.costs.seconds)
+        if "is_reversed" in batch:
+            frames.blank, frames.backwards = (
+                blank,
+                np.repeat(batch["is_reversed"], len(values) // len(batch["is_reversed"])),
+            )
         return
     for sample, data in enumerate(values):
         try:
@@ -83,5 +95,11 @@ def _decode(batch: Batch, name: str) -> None:
         except DataError as error:
             raise undecodable(name, keys, sample, error) from None
     if kind == "boxes":
-        none = next((boxes[:0] for boxes in values if boxes is not None), np.empty((0, 4), np.float32))
+        usual = np.empty(0, BOXES) if batch.layout.lasting else np.empty((0, 4), np.float32)
+        none = next((boxes[:0] for boxes in values if boxes is not None), usual)
         batch[name] = [none if boxes is None else boxes for boxes in values]
+    elif blank is not None and kind not in _OPTIONAL_KINDS:
+        real = next(value for value in values if value is not None)
+        batch[name] = [
+            np.zeros_like(real)[()] if is_blank else value for value, is_blank in zip(values, blank, strict=True)
+        ]

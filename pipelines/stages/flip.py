@@ -11,7 +11,7 @@ _MIRROR = (Mirror(),)
 
 @dataclass(frozen=True)
 class RandomFlip:
-    """Mirror each image left to right with probability `p`."""
+    """Mirror each image left to right with probability `p`. Lanes get "flipped"."""
 
     p: float = 0.5
     fields: Fields = None
@@ -20,4 +20,5 @@ class RandomFlip:
         check_number("p", self.p, 0, 1)
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        return move(batch, lambda sample, size: _MIRROR, self.fields, random.chance(self.p))
+        batch.note("flipped", where := random.chance(self.p))
+        return move(batch, lambda sample, size: _MIRROR, self.fields, where)

@@ -45,7 +45,7 @@ def visits(units_by_step: list[Array], start: int, pause: float) -> tuple[Array,
     units, firsts, lasts = units[begins], steps[begins], steps[begins + uses - 1]
 
     # A stray use, far from a unit's main visit, is cheaper to read by itself than to fetch the unit again for.
-    most = np.zeros(units.max() + 1, np.int64)
+    most = np.zeros(units.max(initial=0) + 1, np.int64)
     np.maximum.at(most, units, uses)
     worthwhile = np.flatnonzero(uses * 4 > most[units])
     order = worthwhile[np.argsort(firsts[worthwhile], kind="stable")]

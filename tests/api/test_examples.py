@@ -67,3 +67,18 @@ def test_a_killed_torchrun_job_from_a_bucket_resumes_to_the_same_weights(bucket,
     python(*job("killed"), env=variables)
     through, resumed = (torch.load(tmp_path / name)["model"] for name in ("through", "killed"))
     assert all(torch.equal(through[name], resumed[name]) for name in through)
+
+
+def test_a_recurrent_model_trains_from_a_bucket_and_resumes_with_its_lanes(bucket, recordings_path, prefix, tmp_path):
+    url, variables = bucket.upload(recordings_path, prefix), os.environ | environment(bucket.port)
+
+    def job(name, *options):
+        (tmp_path / name).mkdir(exist_ok=True)
+        arguments = [EXAMPLES / "train_lanes.py", url, "--epochs", 4, "--checkpoints", tmp_path / name, *options]
+        return python(*torchrun(2, *arguments), env=variables).stdout
+
+    first, last = map(float, re.findall(r"\d\.\d+", job("through")))
+    job("stopped", "--stop-after", 8)
+    job("stopped")
+    through, resumed = (torch.load(tmp_path / name / "rank-1.pt")["model"] for name in ("through", "stopped"))
+    assert last < first / 2 and all(torch.equal(through[name], resumed[name]) for name in through)

@@ -9,6 +9,11 @@ import shardfeed as sf
 from tests.looking import assert_same_batches, joined
 
 FACES = sf.face_recipe(augment=True, size=24)
+FITTED = [sf.Decode(), sf.Resize(), sf.RandomFlip()]
+MULTI_VIEW = sf.multi_view_recipe(turn=0.5)
+EVENTS = sf.event_recipe(rotate=0.5, zoom_inwards=0.5)
+DYNAMIC = {"max_images": 8, "views": (2, 4), "size": 28, "patch": 7, "streams": 4}
+BUCKETS = {"max_pixels": 6000, "sizes": (24, 40), "aspects": (1, 1.5), "multiple": 4, "max_crop": 0.2, "streams": 4}
 
 # The fixture with the data, the sampler for a number of ranks, and the stages.
 CASES = {
@@ -24,6 +29,20 @@ CASES = {
     ),
     "pk window": ("faces", lambda ranks: sf.PKSampler(8 // ranks, 4, "samples", window="90kB", streams=2), FACES),
     "shuffle window": ("faces", lambda ranks: sf.ShuffleSampler(32 // ranks, window="90kB", streams=4), FACES),
+    "dynamic": ("scenes", lambda ranks: sf.DynamicSampler(**DYNAMIC, batches=3), MULTI_VIEW),
+    "dynamic window": (
+        "faces",
+        lambda ranks: sf.DynamicSampler(**DYNAMIC, cover="samples", window="70kB"),
+        sf.multi_view_recipe(fields=["image"]),
+    ),
+    "buckets": ("photos", lambda ranks: sf.BucketSampler(**BUCKETS), FITTED),
+    "buckets window": ("photos", lambda ranks: sf.BucketSampler(**BUCKETS, window="40kB"), FITTED),
+    "lanes": ("recordings", lambda ranks: sf.LaneSampler(4 // ranks, 5, time_flip=0.5), EVENTS),
+    "lanes, sparse": ("recordings", lambda ranks: sf.LaneSampler(4 // ranks, 8, keep_labels=0.5), EVENTS),
+    "lanes, evaluation": ("recordings", lambda ranks: sf.LaneSampler(8 // ranks, 9, train=False), EVENTS),
+    "mixed": ("mixture", lambda ranks: sf.PKSampler(8 // ranks, 3, "samples"), FACES),
+    "patches": ("faces", lambda ranks: sf.ShuffleSampler(8 // ranks, batches=3), sf.patch_recipe(30, 16)),
+    "imagenet": ("photos", lambda ranks: sf.ShuffleSampler(8 // ranks, batches=3), sf.imagenet_recipe(size=16)),
     "sequential": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks), FACES),
 }
 

@@ -280,3 +280,20 @@ def test_a_cache_serves_a_slow_local_disk_too(faces_path, faces, tmp_path):
     expected = epoch(data, sampler)
     shutil.rmtree(copy / "shards")
     assert_same_batches(epoch(data, sampler), expected)
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        sf.DynamicSampler(16, (2, 4), size=28, cover="samples", window="600kB", streams=2),
+        sf.BucketSampler(16_000, sizes=32, window="600kB", streams=2),
+    ],
+    ids=["dynamic", "buckets"],
+)
+def test_the_ragged_samplers_fetch_each_byte_about_once(proxy, crowd_url, crowd_path, crowd, sampler):
+    remote, stages = sf.Dataset(crowd_url, storage_options=proxy.options), [sf.Decode(), sf.Resize()]
+    for rank in range(2):
+        loaders = (sf.Loader(data, sampler, stages, workers=0, rank=rank, world_size=2) for data in (remote, crowd))
+        assert_same_batches(*map(list, loaders))
+    assert proxy.sent(".tar") < 1.1 * sum(path.stat().st_size for path in crowd_path.glob("shards/*"))
+    assert proxy.requests(".tar") < len(crowd) / 10

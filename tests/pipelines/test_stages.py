@@ -18,7 +18,7 @@ from tests.making import picture
 
 
 def draws(count, key=1):
-    return sf.Draws(key, np.arange(count), np.arange(count) // 4)
+    return sf.Draws(key, np.arange(count), np.arange(count) // 4, np.arange(count))
 
 
 def apply(stage, *images):

@@ -1,0 +1,51 @@
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...shards.errors import ShardfeedError
+from ...shards.fields import check_field_name
+from ..applying import Stage, apply, named
+from ..batch import Batch
+from ..deferred import DeferredImages
+from ..draws import Draws
+from ..geometry import SPATIAL
+
+
+@dataclass(frozen=True)
+class Branches:
+    """Run several lists of stages, each on its own copy of the pictures and boxes, as for a weak and a strong view.
+
+    With `{"weak": [...], "strong": [...]}`, "image" becomes "weak_image" and "strong_image". What the stages add gets
+    their branch's name too.
+    """
+
+    branches: Mapping[str, Sequence[Stage]]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.branches, Mapping) or not self.branches:
+            raise ShardfeedError(f"branches must map names to lists of stages, not {self.branches!r}.")
+        for branch, stages in self.branches.items():
+            check_field_name(branch)
+            named(stages)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        spatial = [name for name, kind in batch.kinds.items() if kind in SPATIAL and name in batch]
+        result = batch.with_entries({name: value for name, value in batch.items() if name not in spatial})
+        result.kinds = {name: kind for name, kind in batch.kinds.items() if name not in spatial}
+        shared = set(result)
+        for branch, stages in self.branches.items():
+            own = batch.with_entries(batch | {name: _copied(batch[name]) for name in spatial})
+            for name, stage in named(stages).items():
+                own = apply(name, stage, own, random.for_stage(f"{branch} {name}"))
+            names = {name: f"{branch}_{name}" for name in own if name not in shared and not name.startswith("_")}
+            result.update({new: own[name] for name, new in names.items()})
+            result.kinds |= {new: own.kinds[name] for name, new in names.items() if name in own.kinds}
+            of_groups = result.layout.of_groups | {names[name] for name in own.layout.of_groups if name in names}
+            result.layout = result.layout._replace(of_groups=of_groups)
+        return result
+
+
+def _copied(values: object) -> object:
+    return values.copy() if isinstance(values, DeferredImages | np.ndarray) else list(map(copy, values))  # type: ignore[call-overload]

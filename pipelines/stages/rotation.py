@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...shards.errors import check_number, check_range
+from ..batch import Batch, Fields
+from ..draws import Draws
+from ..geometry import move
+from ..moves import Rotate
+
+
+@dataclass(frozen=True)
+class RandomRotation:
+    """With probability `p`, rotate about the centre by an angle from `degrees`, either way, filling with zeros.
+
+    Lanes get the "angle", positive for anticlockwise.
+    """
+
+    p: float = 0.5
+    degrees: tuple[float, float] = (2.0, 6.0)
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        check_range("degrees", self.degrees, 0, 180)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        where = random.chance(self.p)
+        angles = (random.uniform(*self.degrees) * np.where(random.chance(0.5), 1, -1) * where).astype(np.float32)
+        batch.note("angle", angles)
+        return move(batch, lambda sample, size: [Rotate(float(angles[sample]))], self.fields, where)

@@ -1,0 +1,64 @@
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from ...samplers.plan import ANCHOR
+from ...shards.errors import check_number, check_range
+from ..batch import Batch
+from ..boxes import corners_of
+from ..draws import Draws
+from ..geometry import move, picture_sizes
+from ..moves import Array, Crop, Moves, Scale, Size
+
+
+@dataclass(frozen=True)
+class RandomZoom:
+    """With probability `p`, zoom by a factor and keep the size: in, for the share `inwards` of those, or else out.
+
+    Zooming out pastes the shrunken picture anywhere on zeros. Zooming in crops around a box, if there is one.
+    Lanes get the "zoom", above 1 for in, and the "zoom_corner" (x, y) of what was cropped or pasted.
+    """
+
+    p: float = 0.5
+    _: KW_ONLY
+    out_factor: tuple[float, float] = (1.0, 1.2)
+    in_factor: tuple[float, float] = (1.0, 1.5)
+    inwards: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+        check_number("inwards", self.inwards, 0, 1)
+        check_range("out_factor", self.out_factor, 1)
+        check_range("in_factor", self.in_factor, 1)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        where, inwards = random.chance(self.p), random.chance(self.inwards)
+        factors = np.where(inwards, random.uniform(*self.in_factor), random.uniform(*self.out_factor)) ** where
+        bases, picks, draws = picture_sizes(batch), random.uniform(), random.uniform_rows(2).T
+        small = (np.array(bases) / factors[:, None]).astype(np.int64).clip(1)
+        low, high = np.zeros_like(small), np.array(bases) - small
+        for sample in np.flatnonzero(where & inwards).tolist():
+            if len(boxes := _boxes_to_keep(batch, sample)):
+                near, far = (corner[int(picks[sample] * len(boxes)), ::-1] for corner in corners_of(boxes))
+                # The crop holds the box, or, along an axis where that is the larger, lies within it.
+                ends = np.sort([np.floor(near), np.ceil(far) + 1 - small[sample]], axis=0)
+                low[sample], high[sample] = ends.clip(0, high[sample])
+        corners = low + (draws * (high - low + 1)).astype(np.int64)
+        batch.note("zoom", np.where(inwards, factors, 1 / factors).astype(np.float32))
+        batch.note("zoom_corner", corners[:, ::-1])
+
+        def moves(sample: int, size: Size) -> Moves:
+            part = Crop(*corners[sample].tolist(), *small[sample].tolist()).carried(bases[sample], size)
+            if inwards[sample]:
+                return [part, Scale(*size, "bilinear")]
+            return [Scale(part.height, part.width, "bilinear"), Crop(-part.top, -part.left, *size)]
+
+        return move(batch, moves, None, where)
+
+
+def _boxes_to_keep(batch: Batch, sample: int) -> Array:
+    """A lane keeps to one frame's boxes for all of its visit."""
+    name = next((name for name, kind in batch.kinds.items() if kind == "boxes" and name in batch), None)
+    if name and batch.layout.shape and ANCHOR + name in batch:
+        name, sample = ANCHOR + name, sample - sample % batch.layout.shape[1]
+    return np.asarray(batch[name][sample] if name else [])

@@ -1,0 +1,100 @@
+"""Our stages in stock webdataset's pipelines."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import webdataset as wds
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shardfeed as sf
+from tests.looking import python, stored_samples, torchrun
+from tests.making import pillow_pixels
+from tests.pipelines.simulated_device import SimulatedDevice
+
+
+def pipeline(data, *stages):
+    shards = sorted(map(str, data._view.release.store.root.glob("shards/*.tar")))
+    return wds.DataPipeline(wds.SimpleShardList(shards), wds.split_by_worker, wds.tarfile_to_samples(), *stages)
+
+
+def test_two_ranks_read_pk_batches_from_a_bucket(bucket, crowd_url, crowd, crowd_path):
+    last = len(list(crowd_path.glob("shards/*"))) - 1
+    shards = f"http://127.0.0.1:{bucket.port}/{crowd_url.removeprefix('s3://')}/shards/{{000000..{last:06d}}}.tar"
+    script = Path(__file__).parents[2] / "examples/webdataset_pipeline.py"
+    result = python(*torchrun(2, script, shards, "--buffer", "500kB", "--workers", 0))
+    ranks = list(map(json.loads, result.stdout.splitlines()))
+    assert ranks[0]["steps"] == ranks[1]["steps"] and all(400_000 < rank["peak bytes"] <= 500_000 for rank in ranks)
+    assert sum(rank["distinct samples"] for rank in ranks) >= 0.9 * len(crowd) and "unused" in result.stderr
+
+
+@given(st.lists(st.integers(0, 12), min_size=60, max_size=300), st.integers(1, 4), st.integers(30, 400))
+def test_group_pk_keeps_its_rules_and_its_books_on_any_stream(identities, k, limit):
+    stream = [{"__key__": f"{n:09d}", "cls": b"%02d" % identity} for n, identity in enumerate(identities)]
+    stage, seen = sf.wds.group_pk(2, k, buffer=11 * limit), set()
+    try:
+        for samples in stage(stream):
+            grid = np.reshape([sample["cls"] for sample in samples], (2, k))
+            assert (grid == grid[:, :1]).all() and grid[0, 0] != grid[1, 0]
+            seen |= {sample["__key__"] for sample in samples}
+    except sf.ShardfeedError as error:
+        assert "needs 2 identities" in str(error)
+    else:
+        assert stage.report.leftovers == len(stream) - len(seen) and stage.report.peak_bytes <= 11 * limit
+
+
+@pytest.mark.parametrize("decoding", [[], [wds.decode("pil")], [wds.decode("rgb8")]], ids=["bytes", "pil", "rgb8"])
+def test_stages_give_the_stored_pixels_in_workers(faces, faces_path, decoding):
+    samples = pipeline(faces, *decoding, sf.wds.group_pk(4, 2), sf.wds.stages([sf.Decode()]))
+    stored, count = stored_samples(faces_path), 0
+    for batch in wds.WebLoader(samples, batch_size=None, num_workers=0 if decoding else 2):
+        for image, key, identity in zip(batch["image"], batch["key"], batch["identity"], strict=True):
+            assert np.array_equal(image.permute(1, 2, 0), pillow_pixels(stored[key]["jpg"]))
+            assert identity == json.loads(stored[key]["json"])["identity"]
+            count += 1
+    assert count > 0.8 * len(faces)
+
+
+def test_augmentation_differs_between_epochs_of_fresh_workers(faces):
+    samples = pipeline(faces, wds.batched(200, collation_fn=None), sf.wds.stages([sf.Decode(), sf.RandomFlip()]))
+    loader = wds.WebLoader(samples, batch_size=None, num_workers=1)
+    assert not torch.equal(*(next(iter(loader))["image"] for _ in range(2)))
+
+
+def test_buckets_keep_to_their_budget_and_lose_little(photos):
+    stage = sf.wds.bucket(6000, sizes=(24, 40), aspects=(1, 1.5), multiple=4, max_crop=0.2, buffer="60kB")
+    batches = list(pipeline(photos, stage, sf.wds.stages([sf.Decode(), sf.Resize()])))
+    assert all(batch["image"][:, 0].numel() <= 6000 for batch in batches) and stage.report.peak_bytes <= 60_000
+    assert len({key for batch in batches for key in batch["key"]}) == stage.report.shown == 150
+    assert len({batch["image"].shape[2:] for batch in batches}) > 3
+
+
+def test_dynamic_batches_come_with_their_cameras_through_the_prefetcher(scenes, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr("shardfeed.pipelines.devices.Cuda", lambda _: SimulatedDevice(True))
+    found = {}
+    for device in ("cpu", "cuda"):
+        grouping = sf.wds.dynamic_batch(6, views=(2, 3), size=56, buffer="60kB")
+        stages = sf.wds.stages(sf.multi_view_recipe()[:-1]), sf.wds.prefetch(device, sf.Normalize())
+        found[device] = [batch.map_tensors(torch.clone) for batch in pipeline(scenes, grouping, *stages)]
+    groups = dict(zip(*scenes.index.select(["key", "group"]).to_pydict().values(), strict=True))
+    for batch, other in zip(found["cpu"], found["cuda"], strict=True):
+        count, views, channels, height, _ = batch["image"].shape
+        assert (count * views, channels) == (6, 3) and batch["world_points"].shape == (count, views, height, 56, 3)
+        assert all(len({groups[key] for key in keys}) == 1 for keys in batch["key"])
+        assert torch.equal(batch["image"], other["image"]) and batch["image"].dtype == torch.float32
+    assert len(found["cpu"]) > 3
+
+
+def test_plain_tuples_are_prefetched_and_mistakes_are_explained(faces):
+    [(images, names)] = sf.wds.prefetch("cpu")([[torch.ones(2), ["a", "b"]]])
+    assert images.tolist() == [1, 1] and names == ["a", "b"]
+    with pytest.raises(sf.ShardfeedError, match="no identity among jpg, json"):
+        list(pipeline(faces, sf.wds.group_pk(2, 2, identity="person")))
+    with pytest.raises(sf.ShardfeedError, match="full buffer of 20 kB"):
+        list(pipeline(faces, sf.wds.group_pk(20, 2, buffer="20kB")))
+    with pytest.raises(sf.ShardfeedError, match="takes lists of samples"):
+        list(pipeline(faces, sf.wds.stages([sf.Decode()])))
