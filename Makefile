@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/native/*.c | cksum)
 
-.PHONY: demo test lint bench install s3-server
+.PHONY: demo test lint bench bench-gpu peers install s3-server
 
 demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
@@ -21,7 +21,19 @@ lint: install
 	$(BIN)/mypy benchmarks examples
 
 bench: install s3-server
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks $(if $(DOCS),--write-docs) $(ONLY)
+
+bench-gpu: install
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks $(if $(DOCS),--write-docs) gpu
+
+# FFCV builds against Debian's libopencv-dev, libturbojpeg0-dev and pkg-config.
+peers: .venv-peers/installed
+
+.venv-peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r $<
+	@touch $@
 
 # The tests and benchmarks start a real S3 server on loopback.
 s3-server: install

@@ -38,6 +38,7 @@ _PUBLIC = {
     "samplers.shuffle": ["ShuffleSampler"],
     "shards.errors": ["ShardfeedError"],
     "shards.fields": ["Member"],
+    "verifying": ["verify"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 
@@ -87,6 +88,7 @@ if TYPE_CHECKING:
     from .samplers.shuffle import ShuffleSampler as ShuffleSampler
     from .shards.errors import ShardfeedError as ShardfeedError
     from .shards.fields import Member as Member
+    from .verifying import verify as verify
 else:
     __all__ = sorted(_MODULES)
 

@@ -5,14 +5,17 @@ import importlib
 import re
 from pathlib import Path
 
-NAMES = ["faces", "conversion", "conversion_lmdb", "conversion_scaling", "bucket"]
+from .harness import CHARTS
+
+NAMES = ["faces", "photos", "loaders", "lanes", "trainer", "memory", "bucket"]
+NAMES += ["conversion", "conversion_lmdb", "conversion_scaling", "scale"]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default")
+parser.add_argument("names", nargs="*", metavar="NAME", help=f"some of {', '.join(NAMES)}; all by default; or gpu")
 parser.add_argument("--write-docs", action="store_true", help="put the tables into docs/performance.md")
 options = parser.parse_args()
-if unknown := set(options.names) - set(NAMES):
+if unknown := set(options.names) - {*NAMES, "gpu"}:
     parser.error(f"there is no benchmark {unknown.pop()!r}; choose from {', '.join(NAMES)}")
 
 for name in options.names or NAMES:
@@ -21,3 +24,5 @@ for name in options.names or NAMES:
     if options.write_docs:
         before, _, after = re.split(f"(?<=<!-- {name} -->\n)(.*?)(?=<!-- /{name} -->)", PAGE.read_text(), flags=re.S)
         PAGE.write_text(f"{before}{tables}\n{after}")
+        for file, chart in CHARTS.items():
+            PAGE.with_name(file).write_text(chart)

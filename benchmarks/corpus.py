@@ -34,11 +34,15 @@ def source(kind: str) -> Path:
 
 def release(kind: str) -> Path:
     """The corpus converted with the default options."""
-    import shardfeed as sf
+    return converted(source(kind))
 
-    out = DATA / f"{kind}-release"
+
+def converted(source: Path) -> Path:
+    out = source.with_name(f"{source.name}-release")
     if not (out / "manifest.json").exists():
-        sf.convert(source(kind), out)
+        import shardfeed as sf
+
+        sf.convert(source, out)
     return out
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from . import corpus
 from .floor import decode_only
-from .harness import WORKERS, Contender, Figures, compare, endless, steady_rate
+from .harness import WORKERS, Contender, Figures, compare, endless, fastest_peers, steady_rate
 
 P, K = 32, 4
 
@@ -19,7 +19,9 @@ def run() -> str:
     corpus.release("faces")
     plain = {
         "shardfeed": Contender(shardfeed, {"augment": False}),
+        "shardfeed, decoded cache": Contender(shardfeed, {"augment": False, "cached": True}),
         "floor: decoding alone": Contender(decode_only, {"kind": "faces"}),
+        **fastest_peers("faces"),
         "DataLoader + Pillow": Contender(dataloader, {"augment": False}),
         "webdataset + Pillow": Contender(webdataset),
     }
@@ -27,14 +29,18 @@ def run() -> str:
         "shardfeed": Contender(shardfeed, {"augment": True}),
         "DataLoader + Pillow": Contender(dataloader, {"augment": True}),
     }
-    return f"{compare(plain).table('faces, flip')}\n\n{compare(augmented).table('faces, full augmentation')}"
+    found = compare(plain)
+    parts = [found.chart("faces, flip", "faces"), found.table("faces, flip")]
+    return "\n\n".join([*parts, compare(augmented).table("faces, full augmentation")])
 
 
-def shardfeed(augment: bool) -> Figures:
+def shardfeed(augment: bool, cached: bool = False) -> Figures:
     import shardfeed as sf
 
-    sampler = sf.PKSampler(P, K, cover="samples")
-    loader = sf.Loader(sf.Dataset(corpus.release("faces")), sampler, sf.face_recipe(augment=augment), workers=WORKERS)
+    data = sf.Dataset(corpus.release("faces"), decoded_cache=corpus.DATA / "decoded" if cached else None)
+    if cached:
+        sum(1 for _ in sf.Loader(data, sf.SequentialSampler(P * K), workers=WORKERS))
+    loader = sf.Loader(data, sf.PKSampler(P, K, cover="samples"), sf.face_recipe(augment=augment), workers=WORKERS)
     return steady_rate(endless(loader, lambda batch: len(batch["image"])))
 
 

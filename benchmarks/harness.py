@@ -20,6 +20,10 @@ WORKERS = 2
 ROUNDS = int(os.environ.get("SHARDFEED_BENCH_ROUNDS", "5"))
 SECONDS = float(os.environ.get("SHARDFEED_BENCH_SECONDS", "5"))
 
+PEERS_PYTHON = Path(__file__).parents[1] / ".venv-peers/bin/python"
+
+CHARTS: dict[str, str] = {}  # SVG by file name
+
 Figures = dict[str, float]
 
 
@@ -51,6 +55,25 @@ class Comparison:
         """The median of the ratios within each round, which a machine's slow drift affects least."""
         return statistics.median(a[figure] / b[figure] for a, b in zip(self.runs[name], self.runs[peer], strict=True))
 
+    def chart(self, title: str, name: str) -> str:
+        """Add a bar chart to `CHARTS`, and return the line that shows it."""
+        rates = dict(sorted(((each, self.median(each)) for each in self.runs), key=lambda item: -item[1]))
+        parts = [f'<text x="8" y="20" font-weight="bold">{title}: images a second</text>']
+        for row, (each, rate) in enumerate(rates.items()):
+            y, width = 32 + 24 * row, 360 * rate / max(rates.values())
+            colour = "#2f6fd0" if each.startswith("shardfeed") else "#a0a6ad"
+            parts.append(f'<text x="190" y="{y + 14}" text-anchor="end">{each}</text>')
+            parts.append(f'<rect x="198" y="{y}" width="{width:.0f}" height="18" fill="{colour}"/>')
+            parts.append(f'<text x="{204 + width:.0f}" y="{y + 14}">{rate:,.0f}</text>')
+        frame = f'width="620" height="{40 + 24 * len(rates)}" font-family="sans-serif" font-size="13"'
+        parts = [
+            f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>',
+            '<rect width="100%" height="100%" fill="white"/>',
+            *parts,
+        ]
+        CHARTS[f"{name}.svg"] = "\n".join([*parts, "</svg>\n"])
+        return f"![{title}]({name}.svg)"
+
     def table(self, title: str, ours: str = "shardfeed") -> str:
         costs = all("cpu" in runs[0] for runs in self.runs.values())
         rows = [[title, "a second", "lowest to highest", *(["CPU µs each", "memory MB"] * costs), f"{ours} ÷ this"]]
@@ -69,6 +92,17 @@ def compare(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> Compar
             runs[name].append(contenders[name].run())
             print(f"  round {number + 1}, {name}: {runs[name][-1]['rate']:,.0f} a second", file=sys.stderr)
     return Comparison(runs)
+
+
+def fastest_peers(kind: str) -> dict[str, Contender]:
+    """DALI and FFCV, if `make peers` has installed them."""
+    from . import peers
+
+    if not (PEERS_PYTHON.parents[1] / "installed").exists():
+        print("  DALI and FFCV are left out: `make peers` installs them.", file=sys.stderr)
+        return {}
+    functions = {"DALI, CPU": peers.dali, "FFCV": peers.ffcv}
+    return {name: Contender(function, {"kind": kind}, str(PEERS_PYTHON)) for name, function in functions.items()}
 
 
 def markdown(rows: Sequence[Sequence[object]]) -> str:

@@ -2,12 +2,10 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
-from typing import IO, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +18,6 @@ from ..shards.sealing import seal
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
-from ..shards.storage.store import UNFINISHED, Store
 from ..shards.writer import MemberTable, WrittenShard
 from .conversion import Converted, DamagedSourceError, checked_catalog
 from .entries import each, identity_names, index_rows, key_of
@@ -89,14 +86,14 @@ def index(
         store.delete([MANIFEST, SKIPPED])
         made = {"shardfeed": version("shardfeed"), "source": {"format": source.format}, "adopted": reading.to_json()}
         manifest = seal(
-            partial(_creating, store),
+            store.creating,
             lambda: (parts[number] for number in sorted(parts) if parts[number].shard.samples),
             names=identity_names(catalog.entries),
             made=made,
             skipped=[{"key": item.key, "reason": item.reason} for item in damage],
             **layout,
         )
-        store.delete([f"{UNFINISHED}/none"])  # removes that folder, if it is empty
+        store.tidy()
     return Converted.of(manifest)
 
 
@@ -126,10 +123,3 @@ def _adopt(
         size += len(piece)
     rows = table.beside(index_rows(entries, [key_of(first + row) for row in range(len(entries))])).filter(kept)
     return WrittenShard(Shard(path, size, digest.hexdigest(), len(rows)), table.fields, rows), damage
-
-
-@contextmanager
-def _creating(store: Store, name: str) -> Iterator[IO[bytes]]:
-    with store.scratch() as file:
-        yield file
-        store.put(name, file)

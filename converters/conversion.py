@@ -97,6 +97,12 @@ class Conversion:
                 )
         return manifest
 
+    def rehearse(self) -> tuple[list[pa.Table], list[Damage]]:
+        """The index's rows and the bad records that a run would give."""
+        receipts = self._for_shards("Reading the source", list(range(len(self._shards))), lambda task: task.rehearse)
+        damage = [*self._catalog.damage, *(item for receipt in receipts.values() for item in receipt.damage)]
+        return [receipts[number].written.rows for number in sorted(receipts)], damage
+
     def _finished_before(self, skip_damage: bool) -> Manifest | None:
         manifest = self._destination.finished_before()
         if manifest is None:

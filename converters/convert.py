@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from ..shards.errors import ShardfeedError, check_choice, check_integer
@@ -14,6 +13,7 @@ from ..shards.storage.retry import Retry
 from ..shards.storage.store import Store
 from .cluster import on_ray
 from .conversion import Conversion, Converted
+from .destination import check_apart
 from .executors import early_executor
 from .options import Limits, Options, Reading, sides
 from .source import Source
@@ -95,20 +95,7 @@ def convert(
     if workers is not None:
         check_integer("workers", workers, minimum=0)
 
-    def opened(given: Location | Source) -> Source:
-        if isinstance(given, Source):
-            return given
-        found = open_source(given, reading, store_at)
-        _check_apart(given, store, store_at)
-        if isinstance(found, WebDatasetSource):  # braces can hide a folder's name
-            for place, name in found.shards:
-                if place is not None:
-                    _check_apart(place.where(name), store, store_at)
-        return found
-
-    if isinstance(source, Mapping):
-        source = AlignedSource({field: opened(given) for field, given in source.items()})
-    source = opened(source)
+    source = opened_source(source, reading, store_at, store)
     with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
         conversion = Conversion(
             source, store, reading, options, run, sys.stderr.isatty() if progress is None else progress
@@ -116,14 +103,22 @@ def convert(
         return Converted.of(conversion.run(skip_damage=on_error == "skip", overwrite=overwrite))
 
 
-def _check_apart(source: Location, store: Store, store_at: OpenStore) -> None:
-    if os.fspath(source).startswith("pipe:"):
-        return
-    origin, out = (
-        each.where() if each.remote else os.path.realpath(each.where()) for each in (store_at(os.fspath(source)), store)
-    )
-    if Path(out).is_relative_to(origin) or Path(origin).is_relative_to(out):
-        raise ShardfeedError(
-            f"The release {out} and the source {origin} overlap, and a source is never written to. "
-            "Put the release in a folder of its own, outside the source."
-        )
+def opened_source(
+    given: Location | Source | Mapping[str, Location | Source],
+    reading: Reading,
+    store_at: OpenStore,
+    out: Store | None = None,
+) -> Source:
+    """It must lie apart from `out`."""
+    if isinstance(given, Source):
+        return given
+    if isinstance(given, Mapping):
+        return AlignedSource({field: opened_source(each, reading, store_at, out) for field, each in given.items()})
+    found = open_source(given, reading, store_at)
+    places = [os.fspath(given)]
+    if isinstance(found, WebDatasetSource):  # braces can hide a folder's name
+        places += [store.where(name) for store, name in found.shards if store is not None]
+    for place in places:
+        if out and not place.startswith("pipe:"):
+            check_apart(store_at(place), out)
+    return found

@@ -8,22 +8,23 @@ Two sources can have one catalog and other content, so a second file has the sou
 
 import hashlib
 import json
-import re
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import IO, Any
 
 from ..shards.errors import DataError, ShardfeedError, differences, listed
-from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest
+from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SHARD_PATH, SKIPPED, SUMS, Manifest
+from ..shards.publishing import PUBLISHED
 from ..shards.storage.retry import MissingError
 from ..shards.storage.store import CLAIM, UNFINISHED, Store
 from .options import Limits
 from .receipts import Receipt
 from .source import Damage
 
-_SHARD = re.compile(r"shards/\d{6,}\.tar")
 _OVERWRITE = "Choose another place, or pass --overwrite"
 
 
@@ -33,14 +34,19 @@ class Destination:
     recipe: dict[str, Any]
     vouched: bytes | None = None  # what `vouch_for_source` wrote
 
+    def manifest(self) -> Manifest | None:
+        """Of the release that is here, if it can be read."""
+        try:
+            return Manifest.from_bytes(self.store.read(MANIFEST), self.store.where(MANIFEST))
+        except (MissingError, DataError):
+            return None
+
     def finished_before(self) -> Manifest | None:
         """The release that is here, if this recipe made it. Raises if another did."""
         if not self.store.stat(MANIFEST):
             return None
-        try:
-            manifest = Manifest.from_bytes(self.store.read(MANIFEST), self.store.where(MANIFEST))
-        except DataError:
-            raise self.occupied("a manifest.json that is damaged or not shardfeed's") from None
+        if (manifest := self.manifest()) is None:
+            raise self.occupied("a manifest.json that is damaged or not shardfeed's")
         if manifest.made.get("recipe") != self.recipe:
             raise self.occupied(f"another release ({self._changes(manifest.made.get('recipe'))})")
         return manifest
@@ -59,18 +65,22 @@ class Destination:
             raise self.occupied(f"another unfinished conversion ({self._changes(claimed)})")
         elif others := sorted(name for name in names if not _harmless(name)):
             raise self.occupied(listed(others, limit=3))
+        self.put_claim()
+        return False
+
+    def put_claim(self) -> None:
         with self.store.scratch() as file:
             file.write(json.dumps(self.recipe).encode())
             if not self.store.put(CLAIM, file, replace=False):
                 self._check_claim()
-        return False
 
     def clear(self, names: list[str]) -> None:
         """Remove those of `names` that a release or a conversion consists of."""
+        published = (*PUBLISHED, SUMS) if (manifest := self.manifest()) and manifest.published else ()
         # These two go first, so that a kill leaves nothing that passes for a release or invites a resume.
         self.store.delete([MANIFEST, CLAIM])
-        ours = (INDEX, IDENTITIES, SKIPPED)
-        self.store.delete(name for name in names if name in ours or _SHARD.fullmatch(name) or _unfinished(name))
+        ours = (INDEX, IDENTITIES, SKIPPED, *published)
+        self.store.delete(name for name in names if name in ours or SHARD_PATH.fullmatch(name) or _unfinished(name))
 
     def occupied(self, by: str) -> ShardfeedError:
         return ShardfeedError(f"{self.store.where()} holds {by}. {_OVERWRITE} to write a release there anyway.")
@@ -113,9 +123,8 @@ class Destination:
     def save_damage(self, damage: list[Damage]) -> str:
         """Keep the list of bad records for the user to read, and say where."""
         name = f"{UNFINISHED}/damage.jsonl"
-        with self.store.scratch() as file:
+        with self.store.creating(name) as file:
             file.writelines(json.dumps(asdict(item)).encode() + b"\n" for item in damage)
-            self.store.put(name, file)
         return self.store.where(name)
 
     def finished_shards(self, count: int, limits: Limits) -> dict[int, int]:
@@ -140,16 +149,14 @@ class Destination:
     def vouch_for_source(self, stamp: str | None) -> "Destination":
         """Note that the receipts are of this state of the source. The answer stops writing once another is noted."""
         mark = _mark(uuid.uuid4().hex if stamp is None else stamp)
-        with self.store.scratch() as file:
-            file.write(mark)
-            self.store.put(self._note("source"), file)
+        self.store.write(self._note("source"), mark)
         return replace(self, vouched=mark)
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove our notes, and shards that the finished release does not list."""
         kept = {shard.path for shard in manifest.shards}
         names = [name for name, _ in self.store.list()]
-        self.store.delete(n for n in names if _unfinished(n) or (_SHARD.fullmatch(n) and n not in kept))
+        self.store.delete(n for n in names if _unfinished(n) or (SHARD_PATH.fullmatch(n) and n not in kept))
 
     def _claimed(self) -> Any:
         for _ in range(self.store.retry.attempts):
@@ -183,6 +190,15 @@ class Destination:
         if not isinstance(other, dict) or other.get("catalog") != self.recipe["catalog"]:
             return "of another source, or the source has changed"
         return differences(other, self.recipe)
+
+
+def check_apart(source: Store, out: Store) -> None:
+    origin, place = (each.where() if each.remote else os.path.realpath(each.where()) for each in (source, out))
+    if Path(place).is_relative_to(origin) or Path(origin).is_relative_to(place):
+        raise ShardfeedError(
+            f"The release {place} and the source {origin} overlap, and a source is never written to. "
+            "Put the release in a folder of its own, outside the source."
+        )
 
 
 def _mark(stamp: str) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..shards import index
 from ..shards.errors import ShardfeedError
@@ -78,9 +79,10 @@ def _standard_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         raise ShardfeedError(f"A column cannot be called {name!r}, because shardfeed uses that name. Rename it.")
     kind = _TYPES.get(name) or _user_type(column.type)
     try:
-        return column.cast(kind)
+        column = column.cast(kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise ShardfeedError(f"The column {name!r} holds {column.type}, which cannot be stored as {kind}.") from None
+    return pc.if_else(pc.is_finite(column), column, None) if kind == pa.float64() else column  # as in KEY.json
 
 
 def _user_type(kind: pa.DataType) -> pa.DataType:

@@ -1,10 +1,10 @@
 """The task for one shard: read its samples, validate them, write it, and leave a receipt."""
 
-import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, tee
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,32 +40,40 @@ class ShardTask:
 
     def write(self) -> int:
         """Returns the digest of what was read."""
-        kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
-        described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
-        keys = list(map(key_of, self.ordinals.tolist()))
         with self.destination.store.scratch() as file:
-            writer = ShardWriter(file)
-            # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
-            handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
-            samples = enumerate(self._read())
-            while some := list(islice(samples, handful)):
-                prepared = [self._prepared(sample) for _, (_, sample) in some]
-                for (place, (entry, sample)), members in zip(some, prepared, strict=True):
-                    source_digest += _digest(entry, sample)
-                    if isinstance(members, str):
-                        damage.append(Damage(entry["source_key"], members))
-                    elif isinstance(sample, Sample):
-                        writer.add(keys[place], members, _metadata(entry, sample, described))
-                        kept[place] = True
-            written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
-            if kept.any():
-                self.destination.commit(written.shard.path, file)
-        self.destination.save_receipt(self.number, Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits))
-        return source_digest % DIGEST_RANGE
+            receipt = self._pack(file)
+            if receipt.written.shard.samples:
+                self.destination.commit(receipt.written.shard.path, file)
+        self.destination.save_receipt(self.number, receipt)
+        return receipt.source_digest
+
+    def rehearse(self) -> Receipt:
+        """All but storing it."""
+        with open(os.devnull, "wb") as nowhere:
+            return self._pack(nowhere)
 
     def source_digest(self) -> int:
         """Read the samples again, to see whether the source has changed."""
         return sum(_digest(entry, sample) for entry, sample in self._read()) % DIGEST_RANGE
+
+    def _pack(self, file: IO[bytes]) -> Receipt:
+        kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
+        described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
+        keys, writer = list(map(key_of, self.ordinals.tolist())), ShardWriter(file)
+        # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
+        handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
+        samples = enumerate(self._read())
+        while some := list(islice(samples, handful)):
+            prepared = [self._prepared(sample) for _, (_, sample) in some]
+            for (place, (entry, sample)), members in zip(some, prepared, strict=True):
+                source_digest += _digest(entry, sample)
+                if isinstance(members, str):
+                    damage.append(Damage(entry["source_key"], members))
+                elif isinstance(sample, Sample):
+                    writer.add(keys[place], members, _metadata(entry, sample, described))
+                    kept[place] = True
+        written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
+        return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
 
     def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
         ours, theirs = tee(each(self.entries))
@@ -107,10 +115,10 @@ def too_large(entry: Entry, limits: Limits) -> str | None:
 def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:
     metadata = {"identity": entry["identity"], "source_key": entry["source_key"]}
     for name in columns:
-        value = entry[name]
-        metadata[name] = None if isinstance(value, float) and not math.isfinite(value) else value
+        metadata[name] = entry[name]
     for name, value in sample.metadata.items():
-        metadata.setdefault(name, value)
+        # A rebuilt index would take these for its own.
+        metadata.setdefault(f"source_{name}" if name in ("group", "position", "identity_name") else name, value)
     return metadata
 
 

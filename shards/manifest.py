@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -15,6 +16,8 @@ MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 IDENTITIES = "identities.parquet"
 SKIPPED = "skipped.jsonl"
+SUMS = "SHA256SUMS"
+SHARD_PATH = re.compile(r"shards/\d{6,}\.tar")
 
 _BLANK = b"0" * 64
 
@@ -24,6 +27,10 @@ class StoredFile:
     path: str
     size: int
     sha256: str
+
+    @staticmethod
+    def of(path: str, content: bytes) -> "StoredFile":
+        return StoredFile(path, len(content), hashlib.sha256(content).hexdigest())
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,14 @@ class Manifest:
     release_id: str
     counts: dict[str, int]
     fields: dict[str, Field]
+    columns: dict[str, str]  # the user's, with Arrow's names for their types
     layout: dict[str, int]
     made: dict[str, Any]
     skipped: list[dict[str, str]]
     files: list[StoredFile]
     shards: list[Shard]
     requires: list[str] = field(default_factory=list)
+    published: dict[str, str] | None = None  # what the user told `shardfeed publish`
 
     def file(self, path: str) -> StoredFile:
         return next(file for file in self.files if file.path == path)
@@ -56,10 +65,10 @@ class Manifest:
         damaged = DataError(f"{where} is damaged, edited or not shardfeed's. Restore it from another copy.")
         try:
             content = json.loads(data)
+            _check_readable(content, where)  # first, since a later format may be sealed in another way
             head, digest, tail = data.rpartition(content["digest"].encode())
             if hashlib.sha256(head + _BLANK + tail).hexdigest().encode() != digest:
                 raise damaged
-            _check_readable(content, where)
             manifest = cls(
                 release_id=content["release_id"],
                 counts=content["counts"],
@@ -67,12 +76,14 @@ class Manifest:
                     name: Field(entry["kind"], entry["dtype"], tuple(entry["extensions"]))
                     for name, entry in content["fields"].items()
                 },
+                columns=content["columns"],
                 layout=content["layout"],
                 made=content["made"],
                 skipped=content["skipped"],
                 files=[StoredFile(file["path"], file["size"], file["sha256"]) for file in content["files"]],
                 shards=[Shard(s["path"], s["size"], s["sha256"], s["samples"]) for s in content["shards"]],
                 requires=content["requires"],
+                published=content["published"],
             )
             manifest.file(INDEX), manifest.file(IDENTITIES)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError, StopIteration):

@@ -34,14 +34,7 @@ class MixedRelease(Release):
 
     @cached_property
     def identities(self) -> pa.Table:
-        tables, classes = [], 0
-        for name, part in self.parts.items():
-            own = part.identities
-            labels = pc.add(own["label"], pa.scalar(classes, pa.int32()))
-            names = _prefixed(name, pc.coalesce(own["name"], own["identity"].cast(pa.string())))
-            tables.append(pa.table([labels.cast(pa.int64()), labels, names, own["count"]], index.IDENTITY_SCHEMA))
-            classes += part.manifest.counts["classes"]
-        return pa.concat_tables(tables)
+        return joined_identities(self.parts)
 
     def reader(self) -> MemberReader:
         ids = {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.parts.values())}
@@ -69,6 +62,18 @@ class MixedRelease(Release):
                     used[column] += counts.get(column, int(part.index.array(column).max()) + 1)
 
 
+def joined_identities(parts: Mapping[str, Release]) -> pa.Table:
+    """Labels go on from part to part, and are the identities too. Names begin with their part's."""
+    tables, classes = [], 0
+    for name, part in parts.items():
+        own = part.identities
+        labels = pc.add(own["label"], pa.scalar(classes, pa.int32()))
+        names = _prefixed(name, pc.coalesce(own["name"], own["identity"].cast(pa.string())))
+        tables.append(pa.table([labels.cast(pa.int64()), labels, names, own["count"]], index.IDENTITY_SCHEMA))
+        classes += part.manifest.counts["classes"]
+    return pa.concat_tables(tables)
+
+
 def _manifest(parts: Mapping[str, Release]) -> Manifest:
     manifests = [part.manifest for part in parts.values()]
     fields: dict[str, Field] = {}
@@ -83,6 +88,7 @@ def _manifest(parts: Mapping[str, Release]) -> Manifest:
         release_id=digest,
         counts={name: sum(each.counts[name] for each in manifests) for name in manifests[0].counts},
         fields=fields,
+        columns={},
         layout={name: min(each.layout[name] for each in manifests) for name in manifests[0].layout},
         made={},
         skipped=[],

@@ -1,7 +1,7 @@
-"""Reading members at the index's offsets, each checked against its checksum. Tar headers are never parsed."""
+"""Reading members at the index's offsets, each checked against its checksum."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from .errors import DataError, ShardfeedError
 from .manifest import MANIFEST, Manifest
 from .storage.retry import GaveUpError, MissingError
 from .storage.store import Span, Store
+from .tar import BLOCK
 
 _log = logging.getLogger("shardfeed")
 
@@ -28,6 +29,10 @@ class Members:
     sizes: NDArray[Any]
     checksums: NDArray[Any]
     cached: CachedPlaces | None = None
+
+    def part(self, places: NDArray[Any]) -> "Members":
+        arrays = (values[places] for values in (self.shards, self.offsets, self.sizes, self.checksums))
+        return Members(self.field, [self.keys[place] for place in places], *arrays)
 
 
 class Unreadable(NamedTuple):
@@ -86,6 +91,12 @@ class MemberReader:
                 self.cache_misses += 1
                 self._entries(wanted[field], cached).mend(place, data)
         return found
+
+    def extension(self, members: Members, place: int, known: Sequence[str]) -> str:
+        """Which of the `known` ones a member has. That is the only thing that is read from a tar header."""
+        span = self._paths[members.shards[place]], int(members.offsets[place]) - BLOCK, 100
+        found = self.store.read_spans([span])[0].partition(b"\0")[0].rpartition(b".")[2].decode("latin-1").lower()
+        return found if found in known else known[0]
 
     def _from_cache(self, members: Members, sizes: list[int], checksums: list[int]) -> list[bytes | None]:
         if not members.cached:

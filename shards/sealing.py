@@ -31,10 +31,12 @@ def seal(
     block_size: int,
     made: dict[str, Any],
     skipped: Sequence[dict[str, str]],
+    classes: int | None = None,
 ) -> Manifest:
     """Write all but the shards through `create`. `written` is gone through twice, with one shard in memory at a time.
 
-    `names` maps the column `identity` to `name`, where identities have names.
+    `names` maps the column `identity` to `name`, where identities have names. A derived release's also has the
+    `label` to keep, and `classes` is its parent's.
     """
     shards: list[Shard] = []
     fields: dict[str, Field] = {}
@@ -78,17 +80,19 @@ def seal(
         "fields": {name: [field.kind, field.dtype, field.extensions] for name, field in fields.items()},
         "index": row_digests,
         "identities": index.digest(identities),
+        "classes": (classes := len(identities) if classes is None else classes),
     }
     manifest = Manifest(
         release_id=hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest(),
         counts={
             "samples": sum(shard.samples for shard in shards),
             "identities": len(identities),
-            "classes": len(identities),
+            "classes": classes,
             "groups": len(groups),
             "skipped": len(skipped),
         },
         fields=fields,
+        columns={name: str(kind) for name, kind in users.items()},
         layout={"run_length": run_length, "block_size": block_size},
         made=made,
         skipped=list(skipped[:_SKIPPED_IN_MANIFEST]),
@@ -105,7 +109,7 @@ class _Numbering:
 
     def __init__(self, schema: pa.Schema, identities: pa.Table, run_length: int, block_size: int) -> None:
         self._schema, self._run_length, self._block_size = schema, run_length, block_size
-        self._identities = index.as_numpy(identities["identity"])
+        self._identities = identities
         self._shard = self._block = self._run = 0
 
     def complete(self, part: WrittenShard) -> pa.Table:
@@ -113,9 +117,12 @@ class _Numbering:
         runs = index.run_starts(index.stretch_starts(rows), self._run_length)
         offsets = pc.min_element_wise(*(rows[f"{field}_offset"] for field in part.fields))
         blocks = index.block_starts(runs, index.as_numpy(offsets), self._block_size)
-        labels = np.searchsorted(self._identities, index.as_numpy(rows["identity"]))
+        known = index.as_numpy(self._identities["identity"])
+        places = pa.array(
+            np.searchsorted(known, index.as_numpy(rows["identity"])), mask=index.as_numpy(rows["identity"].is_null())
+        )
         columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {
-            "label": pa.array(labels, mask=index.as_numpy(rows["identity"].is_null())),
+            "label": self._identities["label"].take(places),
             "shard": pa.array(np.full(len(rows), self._shard)),
             "block": pa.array(self._block + np.cumsum(blocks) - 1),
             "run": pa.array(self._run + np.cumsum(runs) - 1),
@@ -140,10 +147,10 @@ def _summed(tally: pa.Table) -> pa.Table:
 
 
 def _label_identities(tally: pa.Table, names: pa.Table | None) -> pa.Table:
-    name = pa.nulls(len(tally), pa.string())
+    name, labels = pa.nulls(len(tally), pa.string()), np.arange(len(tally), dtype=np.int32)
     if names is not None:
-        name = names["name"].take(pc.index_in(tally["identity"], names["identity"].combine_chunks()))
-    labels = np.arange(len(tally), dtype=np.int32)
+        known = names.take(pc.index_in(tally["identity"], names["identity"].combine_chunks()))
+        name, labels = known["name"], known["label"] if "label" in known.column_names else labels
     return pa.table([tally["identity"], labels, name, tally["count"]], index.IDENTITY_SCHEMA)
 
 

@@ -3,6 +3,8 @@
 import hashlib
 from typing import IO
 
+from .errors import ShardfeedError
+
 BLOCK = 512
 _RECORD = 20 * BLOCK
 _PIECE = 1 << 18
@@ -26,7 +28,7 @@ class TarWriter:
         """Append a member, and return the offset of its data."""
         encoded, size = name.encode("ascii"), b"%011o\0" % len(data)
         if len(encoded) > 100 or len(size) > 12:
-            raise ValueError(f"{name} does not fit a USTAR header")
+            raise ShardfeedError(f"{name} has over 100 letters or 8 GB, which tar cannot hold. Use shorter names.")
         checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded) + sum(size))
         offset = self.size + BLOCK
         padding = bytes(-len(data) % BLOCK)

@@ -17,7 +17,7 @@ from .index import MEMBER_COLUMNS
 from .manifest import Shard
 from .tar import TarWriter
 
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+compact_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _Sizes = tuple[tuple[str, int | None, int | None], ...]  # field, width, height
 
 
@@ -80,7 +80,11 @@ class ShardWriter:
             raise ShardfeedError(
                 f"The metadata of {metadata['source_key']!r} is not JSON ({error}). Fix the source."
             ) from None
-        for field, member in (*members.items(), (METADATA, Member(text, "json", "json"))):
+        self.add_members(key, {**members, METADATA: Member(text, "json", "json")})
+
+    def add_members(self, key: str, members: Mapping[str, Member]) -> None:
+        """Just these, with no KEY.json made for them."""
+        for field, member in members.items():
             suffix = self._suffixes.get((field, member.extension))
             if suffix is None:
                 suffix = self._suffixes[field, member.extension] = member_suffix(field, member.kind, member.extension)
@@ -96,19 +100,19 @@ class ShardWriter:
 
 
 def _key_json(members: Mapping[str, Member], metadata: Mapping[str, Any]) -> str:
-    sizes = tuple([(name, m.width, m.height) for name, m in members.items() if m.kind == "image"])
+    sizes = tuple([(name, m.width, m.height) for name, m in members.items() if m.width])
     if tuple(metadata) == ("identity", "source_key"):
         # Most samples have no more, and the encoder takes longer to start than this takes.
         identity, key = metadata.values()
         if type(key) is str and (identity is None or type(identity) is int):
             number = "null" if identity is None else identity
-            return f'{{"identity":{number},"source_key":{_to_json(key)},"images":{_sizes_json(sizes)}}}'
-    return _to_json({**metadata, "images": _by_field(sizes)})
+            return f'{{"identity":{number},"source_key":{compact_json(key)},"images":{_sizes_json(sizes)}}}'
+    return compact_json({**metadata, "images": _by_field(sizes)})
 
 
 @lru_cache(256)
 def _sizes_json(sizes: _Sizes) -> str:
-    return _to_json(_by_field(sizes))
+    return compact_json(_by_field(sizes))
 
 
 def _by_field(sizes: _Sizes) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
-from tests.making import face_set, jpeg, write_files
+from tests.making import encoded, face_set, jpeg, picture, write_files
 from tests.recordings import LABELS, write_recording
 from tests.scenes import write_scenes
 from tests.servers import Proxy, s3_server
@@ -94,6 +94,20 @@ def photos(tmp_path_factory):
     write_files(folder / "source", {f"{n % 5}/{n:03d}.jpg": jpeg(n, *size) for n, size in enumerate(sides)})
     sf.convert(folder / "source", folder / "release", block_size="12kB", run_length=2, workers=0)
     return sf.Dataset(folder / "release")
+
+
+@pytest.fixture(scope="session")
+def people_path(tmp_path_factory):
+    """A table of 8 named people with 1 to 8 images in three codecs, with further columns and one bad record."""
+    folder, lines, files = tmp_path_factory.mktemp("people"), ["path,identity,age,site"], {"Person0/bad.jpg": "junk"}
+    for number, person in enumerate(np.repeat(np.arange(8), np.arange(1, 9)).tolist()):
+        name, codec = f"Person{person}/{number}", ("JPEG", "PNG", "WEBP")[number % 3]
+        files[name] = encoded(picture(number, 24 + 8 * (number % 2)), codec)
+        lines.append(f"{name},Person{person},{20.5 + number if number % 7 else ''},{'ab'[number % 2]}")
+    write_files(folder / "source", files | {"table.csv": "\n".join([*lines, "Person0/bad.jpg,Person0,1,a"])})
+    options = {"shard_size": "30kB", "run_length": 4, "on_error": "skip", "workers": 0}
+    sf.convert(folder / "source/table.csv", folder / "release", **options)
+    return folder / "release"
 
 
 @pytest.fixture(scope="session")

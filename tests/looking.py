@@ -1,5 +1,7 @@
 """Looking at releases, batches and commands from the outside."""
 
+import contextlib
+import io
 import json
 import subprocess
 import sys
@@ -10,6 +12,8 @@ from collections import defaultdict
 import numpy as np
 import psutil
 import torch
+
+from shardfeed.cli import app
 
 
 def stored_samples(release):
@@ -96,3 +100,11 @@ def eventually(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def command(*arguments):
+    """Run a subcommand in this process, which is quicker. Errors are raised; with --json, the answer is parsed."""
+    output = io.StringIO()
+    with contextlib.redirect_stdout(output):
+        app(list(map(str, arguments)), standalone_mode=False)
+    return json.loads(output.getvalue()) if "--json" in arguments else output.getvalue()

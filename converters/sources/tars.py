@@ -62,6 +62,9 @@ class _Headers(io.BufferedReader):
             raise tarfile.ReadError("a header is too large")
         return super().read(size)
 
+    def read_member(self, size: int) -> bytes:
+        return super().read(size)
+
 
 def is_compressed(file: StoredFile) -> bool:
     file.seek(0)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
@@ -85,3 +85,18 @@ class Store(ABC):
 
     def read(self, name: str) -> bytes:
         return b"".join(self.stream(name))
+
+    @contextmanager
+    def creating(self, name: str) -> Iterator[IO[bytes]]:
+        """A file to fill, which appears under `name` when the block ends."""
+        with self.scratch() as file:
+            yield file
+            self.put(name, file)
+
+    def write(self, name: str, content: bytes) -> None:
+        with self.creating(name) as file:
+            file.write(content)
+
+    def tidy(self) -> None:
+        """Remove the folder of scratch files, if it is empty."""
+        self.delete([f"{UNFINISHED}/none"])

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from .pipelines.applying import Stage
-from .pipelines.dataset import Dataset
-from .pipelines.loader import Loader
-from .pipelines.recipes import face_recipe
-from .pipelines.stages.decode import Decode
-from .shards.sizes import format_size
+from ..pipelines.applying import Stage
+from ..pipelines.dataset import Dataset
+from ..pipelines.loader import Loader
+from ..pipelines.recipes import face_recipe
+from ..pipelines.stages.decode import Decode
+from ..shards.sizes import format_size
 
 
 def usual_stages(data: Dataset, fields: list[str] | None, size: int | None, augment: bool) -> list[Stage]:

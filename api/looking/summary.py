@@ -1,14 +1,16 @@
-"""What `shardfeed info` says of a release."""
+"""What `shardfeed info` says of a release, and `shardfeed diff` of two."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .shards.index import as_numpy
-from .shards.manifest import FORMAT, SKIPPED
-from .shards.release import Release
-from .shards.sizes import format_size
+from ..converters.provenance import command
+from ..shards.errors import listed
+from ..shards.index import as_numpy
+from ..shards.manifest import FORMAT, SKIPPED
+from ..shards.release import Release
+from ..shards.sizes import format_size
 
 _RESOLUTIONS_LISTED = 8
 _SKIPPED_SHOWN = 5
@@ -26,11 +28,15 @@ def summarise(release: Release) -> dict[str, Any]:
         "fields": {name: _field(release, name) for name in manifest.fields},
         "skipped_records": manifest.skipped,
         "made": manifest.made,
+        "command": command(manifest),
+        "published": manifest.published,
     }
 
 
 def as_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"release id   {summary['release_id']}"
+    if published := summary["published"]:
+        yield f"published    {published['name']} {published['version']}, under {published['license']}"
     yield f"samples      {summary['samples']:,} in {summary['shards']:,} shard(s), {format_size(summary['bytes'])}"
     if sizes := summary["identity_sizes"]:
         spread = f"{sizes['min']:,} to {sizes['max']:,} samples each, median {sizes['median']:g}"
@@ -54,15 +60,39 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"skipped      {summary['skipped']:,} record(s) of the source, listed in {SKIPPED}"
         for entry in summary["skipped_records"][:_SKIPPED_SHOWN]:
             yield f"  {entry['key']}: {entry['reason']}"
+    if digest := summary["made"].get("source", {}).get("digest"):
+        yield f"source       digest {digest}"
+    yield from (f"parent       {parent}" for parent in summary["made"].get("parents", []))
+    yield f"made by      {summary['command']}"
+
+
+def diff_lines(found: dict[str, Any]) -> Iterator[str]:
+    if found["same"]:
+        yield f"They are the same release, {found['release_ids'][0]}."
+        return
+    derived = " The second is derived from the first." * found["second_is_derived_from_first"]
+    yield f"The releases are {found['release_ids'][0][:12]} and {found['release_ids'][1][:12]}.{derived}"
+    for what in ("samples", "identities", "fields", "columns"):
+        for side in ("first", "second"):
+            if names := found[what][f"only_in_{side}"]:
+                yield f"{what:<12} {len(names):,} only in the {side}: {listed(names, 5)}"
+    for name, keys in found["samples"]["changed"].items():
+        yield f"samples      {len(keys):,} differ in {name!r}: {listed(keys, 5)}"
+    if found["options"]:
+        yield f"options      {found['options']}"
+    yield "shards       {:,} and {:,}, of which {:,} are identical".format(*found["shards"], found["identical_shards"])
+
+
+def _by_octave(values: np.typing.NDArray[Any], weights: np.typing.NDArray[Any] | None = None) -> dict[str, int]:
+    octaves = np.bincount(np.frexp(values)[1] - 1, weights).tolist()
+    return {f"{2**n}-{2 ** (n + 1) - 1}" if n else "1": int(count) for n, count in enumerate(octaves) if count}
 
 
 def _identity_sizes(counts: np.typing.NDArray[Any]) -> dict[str, Any] | None:
     if len(counts) == 0:
         return None
-    octaves = np.bincount(np.frexp(counts)[1] - 1).tolist()
-    histogram = {f"{2**n}-{2 ** (n + 1) - 1}" if n else "1": count for n, count in enumerate(octaves) if count}
     spread = {"min": int(counts.min()), "median": float(np.median(counts)), "max": int(counts.max())}
-    return {**spread, "mean": float(counts.mean()), "histogram": histogram}
+    return {**spread, "mean": float(counts.mean()), "histogram": _by_octave(counts)}
 
 
 def _field(release: Release, name: str) -> dict[str, Any]:
@@ -78,6 +108,7 @@ def _field(release: Release, name: str) -> dict[str, Any]:
         "bytes": int(sizes[sizes >= 0].sum()),
         "distinct_resolutions": len(shapes),
         "short_side": [int(short_sides.min()), int(short_sides.max())] if len(shapes) else None,
+        "short_sides": _by_octave(short_sides, counts),
         "resolutions": [
             {"width": int(shapes[n]) >> 32, "height": int(shapes[n]) & 0xFFFFFFFF, "samples": int(counts[n])}
             for n in commonest

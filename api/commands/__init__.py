@@ -1,0 +1,2 @@
+"""The subcommands, as functions for Typer.
+Each imports what it needs itself, so that --help answers at once."""

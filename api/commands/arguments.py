@@ -1,0 +1,85 @@
+"""What several commands take, and how they print."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ..shards.sizes import format_size
+
+if TYPE_CHECKING:
+    from ..converters.conversion import Converted
+    from ..shards.release import Release
+
+OutArgument = Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL in a bucket.")]
+ReleaseArgument = Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or URL.")]
+StorageOption = Annotated[
+    list[str] | None,
+    typer.Option("--storage-option", metavar="NAME=VALUE", help="Such as endpoint=URL or anon=true. May be repeated."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+OnError = Annotated[Literal["fail", "skip"], typer.Option(help="What bad records lead to.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a release that is at OUT.")]
+IdentityFrom = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A table's column, a shard's member or JSON field, or none.")
+]
+BlockSize = Annotated[str, typer.Option(metavar="SIZE", help="The unit that is fetched from a bucket.")]
+RunLength = Annotated[int, typer.Option(min=1, help="Most samples of one identity that are stored as one run.")]
+MaxPixels = Annotated[int, typer.Option(min=1, help="A larger image is a bad record.")]
+MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="A larger sample is a bad record.")]
+MaxNesting = Annotated[int, typer.Option(min=1, help="A deeper pickle or JSON value is a bad record.")]
+Workers = Annotated[int | None, typer.Option(min=0, help="Processes.  [default: one a core]")]
+Attempts = Annotated[int, typer.Option(min=1, help="For each read and write that meets a fault.")]
+
+
+def opened(release: str, storage: list[str] | None) -> "Release":
+    from ..shards.release import Release
+    from ..shards.storage.locations import open_store
+
+    return Release(open_store(release, storage_options(storage)))
+
+
+def named_sources(arguments: list[str]) -> str | dict[str, str]:
+    # A path may hold "=" too, as in data/split=train.
+    matches = [None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text, re.DOTALL) for text in arguments]
+    if matches == [None]:
+        return arguments[0]
+    named = {match[1]: match[2] for match in matches if match}
+    if len(named) < len(arguments):
+        raise typer.BadParameter("several sources need a different field name each, as in lr=low.rec hr=high.rec")
+    return named
+
+
+def storage_options(given: list[str] | None) -> dict[str, str | bool]:
+    pairs = [text.partition("=") for text in given or []]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise typer.BadParameter("--storage-option takes NAME=VALUE")
+    return {name: {"true": True, "false": False}.get(value.lower(), value) for name, _, value in pairs}
+
+
+def numbers(flag: str, text: str | None) -> list[int] | None:
+    if text is not None and not re.fullmatch(r" *\d+( *, *\d+)* *", text):
+        raise typer.BadParameter(f"{flag} takes numbers such as 64,128")
+    return [int(number) for number in text.split(",")] if text else None
+
+
+def show_made(made: "Converted", as_json: bool) -> None:
+    lines = [
+        f"The release has {made.samples:,} samples of {made.identities:,} identities "
+        f"in {made.shards:,} shard(s), {format_size(made.size)}.",
+        *([f"{made.skipped:,} bad record(s) were left out; skipped.jsonl lists them."] if made.skipped else []),
+        f"Its id is {made.release_id}.",
+    ]
+    show(vars(made) if as_json else None, lines)
+
+
+def show(figures: object | None, lines: Iterable[str]) -> None:
+    print("\n".join(map(printable, lines)) if figures is None else json.dumps(figures, indent=2))
+
+
+def printable(line: str) -> str:
+    """Names come from the data, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -1,0 +1,43 @@
+"""`verify`: the command as a function."""
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+
+from .converters.conversion import Converted
+from .converters.progress import phase
+from .converters.provenance import check_source
+from .converters.source import Source
+from .shards.release import Release
+from .shards.storage.locations import Location, StorageOptions, open_store
+from .shards.verifying import check_files
+
+
+def verify(
+    release: Location,
+    *,
+    sizes_only: bool = False,
+    against: Location | Source | Mapping[str, Location | Source] | None = None,
+    release_id: str | None = None,
+    image_root: Location | None = None,
+    workers: int | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool | None = None,
+) -> Converted:
+    """Check every byte of a release, or with `sizes_only` that all files are there. Raises if anything is wrong.
+
+    With `against`, also check that the release holds all of that source, unchanged. The error's `keys` are the samples
+    that are damaged or differ.
+    """
+    store_at, shown = (
+        partial(open_store, options=storage_options),
+        sys.stderr.isatty() if progress is None else progress,
+    )
+    opened = Release(store_at(release))
+    opened.check_id(release_id)
+    with phase("Checking", opened.manifest.counts["samples"], shown) as advance:
+        check_files(opened, not sizes_only, advance)
+    if against is not None:
+        check_source(opened, against, store_at, (image_root and os.path.abspath(image_root)) or None, workers, shown)
+    return Converted.of(opened.manifest)

@@ -1,0 +1,70 @@
+"""How long a ResNet-50 step waits for its batch, on a CUDA device, with a worker for each core."""
+
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from . import corpus, photos
+from .harness import Contender, Figures, compare, markdown
+from .peers import BATCH
+
+_STEPS = 60
+
+
+def run() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise SystemExit("This benchmark needs a CUDA device, and torch finds none.")
+    corpus.release("photos")
+    functions = {"a batch that is there already": no_loader, "shardfeed": shardfeed, "DataLoader + Pillow": dataloader}
+    found = compare({name: Contender(function) for name, function in functions.items()}, 3)
+    steps = {name: 1e3 * BATCH / found.median(name) for name in functions}
+    rows = [[f"ResNet-50 on {torch.cuda.get_device_name()}, {_cores()} cores", "ms a step", "ms of it waiting"]]
+    return markdown(rows + [[name, f"{ms:.1f}", f"{ms - min(steps.values()):.1f}"] for name, ms in steps.items()])
+
+
+def no_loader(device: str = "cuda") -> Figures:
+    import torch
+
+    return _train(
+        itertools.repeat((torch.randn(BATCH, 3, 224, 224, device=device), torch.arange(BATCH, device=device)))
+    )
+
+
+def shardfeed(device: str = "cuda") -> Figures:
+    import shardfeed as sf
+
+    data, stages = sf.Dataset(corpus.release("photos")), sf.imagenet_recipe()
+    loader = sf.Loader(data, sf.ShuffleSampler(BATCH), stages, workers=_cores(), device=device)
+    return _train((batch["image"], batch["label"]) for _ in itertools.count() for batch in loader)
+
+
+def dataloader(device: str = "cuda") -> Figures:
+    loader = photos.usual_loader(_cores(), pin_memory=device == "cuda")
+    return _train([each.to(device, non_blocking=True) for each in batch] for _ in itertools.count() for batch in loader)
+
+
+def _train(batches: Iterator[Any]) -> Figures:
+    import torch
+    import torchvision
+
+    device = next(batches)[0].device
+    model = torchvision.models.resnet50().to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    for steps in (_STEPS // 4, _STEPS):  # the first are to warm up
+        start = time.perf_counter()
+        for images, labels in itertools.islice(batches, steps):
+            with torch.autocast(device.type, torch.bfloat16):
+                loss = torch.nn.functional.cross_entropy(model(images), labels)
+            optimizer.zero_grad()
+            torch.autograd.backward(loss)
+            optimizer.step()
+        model.fc.bias.sum().item()  # waits for the device
+    return {"rate": _STEPS * BATCH / (time.perf_counter() - start)}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0))

@@ -1,0 +1,194 @@
+"""Writing a release from chosen rows of others. Members are copied as they are, each checked on the way."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...samplers.randomness import Integers
+from ...shards import index
+from ...shards.errors import ShardfeedError
+from ...shards.fields import METADATA, Field, Member
+from ...shards.manifest import FORMAT, Manifest, shard_path
+from ...shards.reader import MemberReader, Members
+from ...shards.release import Release
+from ...shards.sealing import seal
+from ...shards.storage.store import Store
+from ...shards.writer import ShardWriter, WrittenShard, compact_json
+from ..destination import Destination, check_apart
+from ..executors import local_executor
+from ..options import Limits
+from ..progress import phase
+from ..receipts import Receipt
+
+_LOT_BYTES = 32 << 20
+_SIGNATURES = {b"\xff\xd8\xff": "jpg", b"\x89PNG": "png", b"\x93NUMPY": "npy", b"PK": "npz"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows of a parent that become one shard. `changes` replace columns of the index, and their values in KEY.json."""
+
+    parent: Release
+    rows: Integers
+    changes: dict[str, pa.Array] = field(default_factory=dict)
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Deriving:
+    """Where and how to write."""
+
+    out: Store
+    overwrite: bool = False
+    workers: int | None = None
+    progress: bool = False
+
+    def write(
+        self,
+        pieces: Sequence[Piece],
+        operation: dict[str, Any],
+        identities: pa.Table,
+        classes: int,
+        fields: Sequence[str] | None = None,
+    ) -> Manifest:
+        """`identities` has the labels and names to keep. `operation` must say all that decided the pieces."""
+        if not pieces:
+            raise ShardfeedError(f"No sample is left for {self.out.where()}. Select more.")
+        parents = list({id(piece.parent): piece.parent for piece in pieces}.values())
+        for parent in parents:
+            check_apart(parent.store, self.out)
+        ids = [parent.manifest.release_id for parent in parents]
+        recipe = {"format": FORMAT, "catalog": hashlib.sha256(" ".join(ids).encode()).hexdigest(), **operation}
+        destination = Destination(self.out, recipe)
+        with self.out.writing():
+            if not self.overwrite and (manifest := destination.finished_before()):
+                return manifest
+            done = destination.finished_shards(len(pieces), Limits()) if destination.claim(self.overwrite) else {}
+            numbers = [number for number in range(len(pieces)) if number not in done]
+            jobs = ((n, _Copying.of(n, pieces[n], fields, destination).run) for n in numbers)
+            with phase("Writing", sum(len(pieces[n].rows) for n in numbers), self.progress) as advance:
+                for number, _ in local_executor(self.workers)(jobs, len(numbers)):
+                    advance(len(pieces[number].rows))
+            manifest = seal(
+                destination.create,
+                lambda: (destination.receipt(number).written for number in range(len(pieces))),
+                names=identities,
+                classes=classes,
+                made={"shardfeed": version("shardfeed"), "parents": ids, "recipe": recipe},
+                skipped=[],  # the parent's list could name someone who has been removed
+                **{name: min(each.manifest.layout[name] for each in parents) for name in ("run_length", "block_size")},
+            )
+            destination.tidy(manifest)
+        return manifest
+
+
+def by_shard(parent: Release, rows: Integers) -> list[Integers]:
+    return np.split(rows, np.flatnonzero(np.diff(parent.index.array("shard")[rows])) + 1) if len(rows) else []
+
+
+def repacked(parent: Release, rows: Integers) -> list[Piece]:
+    """What is left of neighbouring shards is joined, so that a small subset does not have as many as its parent."""
+    parts, most = by_shard(parent, rows), max(shard.samples for shard in parent.manifest.shards)
+    joined: list[Integers] = []
+    for part in parts:
+        if joined and len(joined[-1]) + len(part) <= most:
+            part = np.concatenate([joined.pop(), part])
+        joined.append(part)
+    return [Piece(parent, part) for part in joined]
+
+
+@dataclass(frozen=True)
+class _Copying:
+    """The job for one shard. It holds no index, so that it can go to any worker."""
+
+    number: int
+    path: str
+    reader: MemberReader
+    fields: dict[str, Field]
+    members: dict[str, Members]
+    sizes: dict[str, list[list[int]]]
+    rows: pa.Table
+    changes: pa.Table | None
+    dropped: set[str]
+    destination: Destination
+
+    @classmethod
+    def of(cls, number: int, piece: Piece, names: Sequence[str] | None, destination: Destination) -> "_Copying":
+        parent, column, known = piece.parent, piece.parent.index.array, piece.parent.manifest.fields
+        fields = {name: each for name, each in known.items() if names is None or name in (*names, METADATA)}
+        own = [*("key", "source_key", "identity", "group", "position"), *parent.manifest.columns]
+        columns = {name: parent.index.table[name].take(piece.rows) for name in own} | piece.changes
+        columns.pop("identity_name", None)
+        rows = pa.table({n: c.cast(pa.string()) if pa.types.is_large_string(c.type) else c for n, c in columns.items()})
+        return cls(
+            number,
+            piece.path or shard_path(number),
+            parent.reader(),
+            fields,
+            {name: parent.locate(name, piece.rows) for name in fields},
+            {name: [column(f"{name}_{side}")[piece.rows].tolist() for side in ("width", "height")] for name in fields},
+            rows,
+            pa.table(piece.changes).drop_columns("key") if piece.changes else None,
+            set(known) - set(fields),
+            destination,
+        )
+
+    def run(self) -> None:
+        keys = self.rows["key"].to_pylist()
+        changes = self.changes.to_pylist() if self.changes else [{}] * len(keys)
+        with self.destination.store.scratch() as file:
+            writer = ShardWriter(file)
+            for key, members, change in zip(keys, self._samples(), changes, strict=True):
+                if METADATA in members and (change or self.dropped):
+                    members[METADATA] = self._changed(members[METADATA], change)
+                if not members:
+                    raise ShardfeedError(f"Sample {key} has none of the chosen fields. Choose more.")
+                writer.add_members(key, members)
+            written: WrittenShard = writer.finish(self.path, self.rows)
+            self.destination.commit(self.path, file)
+        self.destination.save_receipt(self.number, Receipt(written, [], 0, Limits()))
+
+    def _samples(self) -> Iterator[dict[str, Member]]:
+        """Each sample's members in their stored order, so that an untouched shard comes out as it was."""
+        ends = np.cumsum(sum(members.sizes.clip(0) for members in self.members.values()))
+        for lot in np.split(np.arange(len(ends)), np.flatnonzero(np.diff(ends // _LOT_BYTES)) + 1):
+            found = self.reader.read({name: members.part(lot) for name, members in self.members.items()})
+            for place, row in enumerate(lot.tolist()):
+                names = sorted(self.fields, key=lambda name: self.members[name].offsets[row])
+                yield {
+                    name: self._member(name, row, data) for name in names if (data := found[name][place]) is not None
+                }
+
+    def _member(self, name: str, row: int, data: bytes) -> Member:
+        known, (widths, heights) = self.fields[name], self.sizes[name]
+        extension = known.extensions[0] if len(known.extensions) == 1 else self._extension(name, row, data)
+        sides = (side if side > 0 else None for side in (widths[row], heights[row]))
+        return Member(data, known.kind, extension, known.dtype, *sides)
+
+    def _extension(self, name: str, row: int, data: bytes) -> str:
+        """Of a field that mixes several. The index does not have it, but the member's tar header does."""
+        known = self.fields[name].extensions
+        usual = next((ours for start, ours in _SIGNATURES.items() if data.startswith(start)), None)
+        return usual if usual in known else self.reader.extension(self.members[name], row, known)
+
+    def _changed(self, member: Member, change: dict[str, Any]) -> Member:
+        try:
+            content = json.loads(member.data)
+        except ValueError:  # an adopted shard's may be anything
+            return member
+        if not isinstance(content, dict):
+            return member
+        if isinstance(content.get("images"), dict):
+            content["images"] = {name: size for name, size in content["images"].items() if name not in self.dropped}
+        return member._replace(data=compact_json(content | change).encode())
+
+
+def digest_of(texts: Sequence[str]) -> str:
+    """Of a list, in any order. Only this is recorded, since the list may name people."""
+    return index.digest(pa.table({"list": pa.array(sorted(set(texts)), pa.string())}))

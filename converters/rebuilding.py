@@ -1,0 +1,102 @@
+"""Making a lost index again, from the shards and the manifest."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from ..shards import index
+from ..shards.errors import DataError, ShardfeedError
+from ..shards.fields import METADATA, Member, member_suffix
+from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SUMS, Manifest, Shard
+from ..shards.publishing import sums
+from ..shards.release import Release
+from ..shards.sealing import seal
+from ..shards.storage.folder import FolderStore
+from ..shards.storage.store import Store
+from ..shards.temporary import TemporaryFolder
+from ..shards.verifying import fault_of
+from ..shards.writer import MemberTable, WrittenShard
+from .entries import identity_names
+from .executors import local_executor
+from .progress import phase
+from .sources import tars
+
+
+def rebuild_index(release: Release, workers: int | None, progress: bool) -> Manifest:
+    """Nothing is written unless the result has the release's id."""
+    store, manifest = release.store, release.manifest
+    if "adopted" in manifest.made:
+        raise ShardfeedError("These shards were adopted. Run `shardfeed index SHARDS OUT --overwrite` again.")
+    jobs = ((n, partial(_scan, store, manifest, shard)) for n, shard in enumerate(manifest.shards))
+    parts, names = {}, []
+    with phase("Reading the shards", manifest.counts["samples"], progress) as advance:
+        for number, (parts[number], own) in local_executor(workers)(jobs, len(manifest.shards)):
+            names.append(own)
+            advance(manifest.shards[number].samples)
+    identities = pa.concat_tables(names)
+    with suppress(ShardfeedError):
+        identities = release.identities  # only this has the labels that a derived release inherited
+
+    folder = TemporaryFolder("index")
+    scratch = FolderStore(folder.path)
+    made = seal(
+        scratch.creating,
+        lambda: (parts[number] for number in sorted(parts)),
+        names=identities,
+        classes=manifest.counts["classes"],
+        made={},
+        skipped=[],
+        **manifest.layout,
+    )
+    if made.release_id != manifest.release_id:
+        raise DataError(
+            f"The shards do not give this release's id. If it is a derived one, restore {IDENTITIES} first."
+        )
+    files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
+    rebuilt = replace(manifest, files=files)
+    with store.writing():
+        for name in (INDEX, IDENTITIES):
+            with store.creating(name) as file:
+                file.writelines(scratch.stream(name))
+        if rebuilt != manifest:  # another pyarrow writes other bytes
+            store.write(MANIFEST, rebuilt.to_bytes())
+            if rebuilt.published:
+                store.write(SUMS, sums(rebuilt))
+        store.tidy()
+    return rebuilt
+
+
+def _scan(store: Store, manifest: Manifest, shard: Shard) -> tuple[WrittenShard, pa.Table]:
+    """The shard's rows, and its identities' names."""
+    if fault := fault_of(store, shard, every_byte=True):
+        raise DataError(f"{store.where(shard.path)} {fault}. Restore it first.")
+    suffixes = {
+        member_suffix(name, field.kind, extension): (name, field, extension)
+        for name, field in manifest.fields.items()
+        for extension in field.extensions
+    }
+    table, rows = MemberTable(), list[dict[str, Any]]()
+    reader = tars.StoredFile(store, shard.path).buffered()
+    for key, found in groupby(tars.members_of(tars.StoredFile(store, shard.path)), lambda m: m.name.partition(".")[0]):
+        members = {}
+        for each in found:
+            name, field, extension = suffixes[each.name.removeprefix(key)]
+            reader.seek(each.offset)
+            members[name] = Member(reader.read_member(each.size), field.kind, extension, field.dtype), each.offset
+        metadata = json.loads(members[METADATA][0].data) if METADATA in members else None
+        if not isinstance(metadata, dict) or "images" not in metadata:
+            raise ShardfeedError("These samples come from adopted shards, and do not say enough. Derive it again.")
+        for name, (member, offset) in members.items():
+            table.add(len(rows), name, member._replace(**metadata["images"].get(name, {})), offset)
+        rows.append(metadata | {"key": key})
+    columns = {name: index.SAMPLE_COLUMNS[name] for name in ("key", "source_key", "identity", "group", "position")}
+    columns |= {name: pa.type_for_alias(kind) for name, kind in manifest.columns.items()}
+    names = pa.Table.from_pylist(rows, pa.schema({"identity": pa.int64(), "identity_name": pa.string()}))
+    return WrittenShard(
+        shard, table.fields, table.beside(pa.Table.from_pylist(rows, pa.schema(columns)))
+    ), identity_names(names)

@@ -1,0 +1,67 @@
+"""What `shardfeed publish` writes, read by the tools that it is for."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import yaml
+
+import shardfeed as sf
+from tests.looking import command
+
+NAME = 'Faces: <b>"new"</b> | *2*'
+FACTS = ["--name", NAME, "--version", "1.2.0", "--licence", "CC-BY-4.0", "--citation", "@misc{faces,\n title={F}}"]
+
+
+@pytest.fixture
+def published(faces_path, tmp_path):
+    command("publish", shutil.copytree(faces_path, tmp_path / "release"), *FACTS, "--date", "2026-01-31")
+    return tmp_path / "release"
+
+
+def test_sha256sum_checks_every_file_of_a_copy(published, faces, tmp_path):
+    command("copy", published, tmp_path / "copy")
+    said = subprocess.run(["sha256sum", "-c", "SHA256SUMS"], cwd=tmp_path / "copy", check=True, capture_output=True)
+    assert said.stdout.count(b": OK") == sum(path.is_file() for path in published.rglob("*")) - 1
+    assert sf.verify(tmp_path / "copy").release_id == faces.release_id
+
+
+def test_wids_reads_any_sample(published, faces, tmp_path):
+    import wids
+
+    theirs = wids.ShardListDataset(str(published / "shardindex.json"), cache_dir=str(tmp_path))
+    assert len(theirs) == len(faces)
+    for row in (0, 100, len(faces) - 1):
+        assert (
+            theirs[row]["__key__"] == faces[row]["key"] and theirs[row][".json"]["identity"] == faces[row]["identity"]
+        )
+        assert np.array_equal(theirs[row][".jpg"], faces[row]["image"].permute(1, 2, 0))
+
+
+def test_mlcroissant_validates_the_metadata_and_reads_the_index(published, faces):
+    import mlcroissant
+
+    theirs = mlcroissant.Dataset(published / "croissant.json")
+    assert not theirs.metadata.issues.errors and not theirs.metadata.issues.warnings
+    assert (theirs.metadata.name, theirs.metadata.version) == (NAME, "1.2.0")
+    assert [record["samples/label"] for record in theirs.records("samples")] == faces.index["label"].to_pylist()
+
+
+def test_the_card_keeps_the_users_text_as_text(published, faces):
+    from markdown_it import MarkdownIt
+
+    _, header, body = (published / "README.md").read_text().split("---\n", 2)
+    page = MarkdownIt().render(body)
+    assert yaml.safe_load(header)["pretty_name"] == NAME and faces.release_id in page and "@misc{faces," in page
+    assert "<h1>Faces: &lt;b&gt;&quot;new&quot;&lt;/b&gt; | *2*</h1>" in page
+
+
+def test_a_readme_of_the_users_is_kept_and_ours_goes_with_its_release(published, faces_path, faces_source, tmp_path):
+    own = shutil.copytree(faces_path, tmp_path / "own")
+    (own / "README.md").write_text("mine")
+    with pytest.raises(sf.ShardfeedError, match="'README.md' already"):
+        command("publish", own, *FACTS)
+    for release in (own, published):
+        sf.convert(faces_source, release, limit=3, overwrite=True)
+    assert (own / "README.md").read_text() == "mine" and not list(published.glob("[RSc]*"))
