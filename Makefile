@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/native/*.c | cksum)
+PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat */*/*.[ch] | cksum)
 
 .PHONY: demo test lint bench bench-gpu peers install s3-server
 

@@ -5,8 +5,9 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            f"shardfeed.pipelines.native.{name}",
-            [f"pipelines/native/{name}.c"],
+            f"shardfeed.{path.replace('/', '.')}",
+            [f"{path}.c"],
+            depends=headers,
             libraries=libraries,
             # A fused multiply-add would round differently from NumPy and torch.
             extra_compile_args=["-O3", "-ffp-contract=off"],
@@ -14,7 +15,10 @@ setup(
             py_limited_api=True,
             optional=True,
         )
-        for name, libraries in {"_pixels": [], "_jpeg": ["jpeg"]}.items()
+        for path, headers, libraries in [
+            ("pipelines/native/_pixels", [], []),
+            ("shards/jpeg/_jpeg", ["shards/jpeg/huffman.h"], ["jpeg"]),
+        ]
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -39,6 +39,7 @@ def usual_script(source: str, samples: int) -> Figures:
 
 
 def timed(arguments: list[str], samples: int) -> Figures:
+    corpus.in_memory(Path(arguments[-1]))
     with tempfile.TemporaryDirectory(dir=corpus.DATA) as out:
         start = time.perf_counter()
         subprocess.run([sys.executable, *arguments, out], check=True, capture_output=True)

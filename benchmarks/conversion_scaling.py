@@ -34,6 +34,7 @@ def run() -> str:
 def watched(source: str, samples: int) -> Figures:
     """`memory` adds up the kernel's peak resident size of each process, whether or not the peaks came together."""
     peaks: dict[int, int] = {}
+    corpus.in_memory(Path(source))
     command = [sys.executable, *conversion.convert_command(source)]
     with tempfile.TemporaryDirectory(dir=corpus.DATA) as out:
         start = time.perf_counter()

@@ -29,7 +29,7 @@ def source(kind: str) -> Path:
         rng = np.random.default_rng(0)
         identities = _identities(kind, COUNTS[kind], rng)
         write_recordio(folder, identities, _encoded_crops(kind, COUNTS[kind], rng))
-    return folder
+    return in_memory(folder)
 
 
 def release(kind: str) -> Path:
@@ -43,7 +43,17 @@ def converted(source: Path) -> Path:
         import shardfeed as sf
 
         sf.convert(source, out)
-    return out
+    return in_memory(out)
+
+
+def in_memory(path: Path) -> Path:
+    """Read a file or folder, so that it is in the page cache: disks are not what is compared."""
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with open(file, "rb", buffering=0) as opened:
+                while opened.read(1 << 20):
+                    pass
+    return path
 
 
 def write_recordio(folder: Path, identities: Any, images: Iterable[bytes]) -> None:

@@ -37,7 +37,7 @@ def source() -> Path:
                 np.add.at(frames[frame], (rng.integers(20, size=len(cells)), cells), 1)
             labelled = list(range(20, _FRAMES, 10))
             write_recording(folder / str(number), number, _FRAMES, labelled, frames=frames.reshape(-1, 20, 240, 304))
-    return folder
+    return corpus.in_memory(folder)
 
 
 def shardfeed() -> Figures:

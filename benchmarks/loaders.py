@@ -161,4 +161,4 @@ def _pyramid() -> Path:
                 ImageOps.fit(Image.open(io.BytesIO(records[row][0])), (256, 256)).save(file := io.BytesIO(), "PNG")
                 transaction.put(b"256-%08d" % row, file.getvalue())
         partial.rename(path)
-    return path
+    return corpus.in_memory(path)

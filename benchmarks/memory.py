@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from . import corpus, faces
 from .harness import WORKERS, Contender, Figures, endless, family_memory, markdown
@@ -26,7 +27,7 @@ def epochs() -> Figures:
 def shapes() -> Figures:
     import shardfeed as sf
 
-    stages = [sf.Decode(), sf.Resize(), sf.Normalize()]
+    stages: list[Any] = [sf.Decode(), sf.Resize(), sf.Normalize()]
     loader = sf.Loader(sf.Dataset(corpus.release("faces")), sf.DynamicSampler(size=224), stages, workers=WORKERS)
     return _watched(endless(loader, len), 2000)
 

@@ -65,7 +65,9 @@ def ffcv(kind: str) -> Figures:
         transforms.ToTorchImage(),
     ]
     pipelines = {"image": image, "label": [decoders.IntDecoder(), transforms.ToTensor()]}
-    loader = Loader(str(path), BATCH, WORKERS, os_cache=True, order=OrderOption.RANDOM, pipelines=pipelines)
+    loader = Loader(
+        str(corpus.in_memory(path)), BATCH, WORKERS, os_cache=True, order=OrderOption.RANDOM, pipelines=pipelines
+    )
     return steady_rate(endless(loader, lambda batch: len(batch[0])))
 
 

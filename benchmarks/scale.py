@@ -42,7 +42,7 @@ def run() -> str:
         found = Contender(rank, {"path": str(path), "name": name}).run()
         rows.append([name, *(f"{found[figure]:.1f}" for figure in ("plan", "ratio", "peak", "first", "last"))])
     workers = [Contender(worker_memory, {"path": str(each)}).run()["memory"] / 1e6 for each in (small, path)]
-    note = f"A worker's private memory is {workers[0]:.0f} MB with 420,000 samples, and {workers[1]:.0f} MB with 42 million."
+    note = f"A worker's own memory is {workers[0]:.0f} MB at 420,000 samples, and {workers[1]:.0f} MB at 42 million."
     return "\n\n".join([markdown(rows), note, _cluster(path)])
 
 

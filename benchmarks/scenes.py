@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,13 @@ from . import corpus
 _SCENES, _FRAMES, _WIDTH, _HEIGHT = 6, 25, 1000, 750
 
 
+@cache
 def source() -> Path:
     """It is drawn on first use. Depth is a smooth surface inside an elliptical mask."""
     folder = corpus.DATA / "scenes"
     if (folder / "things_train.jgz").exists():
-        return folder
-    rows, columns = np.mgrid[-1 : 1 : _HEIGHT * 1j, -1 : 1 : _WIDTH * 1j]  # type: ignore[misc]
+        return corpus.in_memory(folder)
+    rows, columns = np.mgrid[-1 : 1 : _HEIGHT * 1j, -1 : 1 : _WIDTH * 1j]
     camera = {"intri": [[900, 0, _WIDTH / 2], [0, 900, _HEIGHT / 2], [0, 0, 1]], "extri": np.eye(3, 4).tolist()}
     listed: dict[str, list[dict[str, Any]]] = {}
     for scene, photo in enumerate(corpus.photographs()[:_SCENES]):

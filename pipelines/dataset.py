@@ -15,7 +15,7 @@ from ..shards.members import decode_member
 from ..shards.release import Release
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
-from .decoded import DecodedCache
+from .decoded_cache import DecodedCache
 from .view import View
 
 

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from ..shards import events
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.reader import Unreadable, UnreadableError
+from .decoding import decode_part
 from .moves import Crop, Move, Moves, Scale, Size, moved
-from .native.jpeg import decode_part
 
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]

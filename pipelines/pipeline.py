@@ -14,7 +14,7 @@ from .applying import Stage, apply, named
 from .batch import Batch
 from .collation import Allocate, collate
 from .costs import READING, STACKING, Costs
-from .decoded import DecodedPlaces
+from .decoded_cache import DecodedPlaces
 from .deferred import StageFailure
 from .draws import Draws
 from .moves import Size

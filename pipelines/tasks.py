@@ -10,7 +10,7 @@ from ..samplers.randomness import Integers
 from ..shards.fields import PICTURE_KINDS
 from ..shards.reader import Members
 from .caching import Caching
-from .decoded import DecodedCache
+from .decoded_cache import DecodedCache
 from .pipeline import Task
 from .view import View
 

@@ -13,6 +13,7 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from . import jpeg
 from .errors import DataError, ShardfeedError
 
 Pixels = NDArray[np.uint8]
@@ -60,7 +61,8 @@ def validate(data: bytes, max_pixels: int) -> ImageInfo:
             width, height = _jpeg_size(data)
             check_pixels(width, height, max_pixels)
             # At an eighth of the size every bit is still entropy-decoded, which is where damage shows.
-            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+            if not (jpeg.compiled and jpeg.compiled.is_sound(data)):
+                simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
             return ImageInfo("jpg", width, height)
         except (ValueError, KeyError) as error:
             # Pillow would paint the missing part grey. It gets the last word on all other complaints,

@@ -8,11 +8,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from shardfeed.pipelines.decoding import decode_part
 from shardfeed.pipelines.moves import Crop
-from shardfeed.pipelines.native import jpeg, pixels
+from shardfeed.pipelines.native import pixels
 from shardfeed.pipelines.tensors import as_tensor
-from shardfeed.shards import images
-from shardfeed.shards.errors import DataError
+from shardfeed.shards import images, jpeg
 from tests.making import encoded, picture, pillow_pixels
 
 needs_jpeg = pytest.mark.skipif(jpeg.compiled is None, reason="built without libjpeg-turbo's headers")
@@ -61,12 +61,19 @@ def test_hues_turn_alike(width, turns):
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["4:4:4", "4:2:2", "4:2:0", "grey"]), st.data())
 def test_any_part_of_a_jpeg_has_pillows_pixels(height, width, form, data):
     options = {"mode": "L"} if form == "grey" else {"subsampling": form}
-    file = encoded(noise(height, width, 3), quality=90, restart_marker_blocks=height % 3, **options)
+    quality = data.draw(st.sampled_from([3, 50, 90, 100]))
+    file = encoded(
+        picture(height, width, height) if data.draw(st.booleans()) else noise(height, width, 3),
+        quality=quality,
+        optimize=width % 2,
+        restart_marker_blocks=height % 5 == 0,
+        **options,
+    )
     top, left = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
     part = Crop(top, left, data.draw(st.integers(1, height - top)), data.draw(st.integers(1, width - left)))
     found = np.empty((part.height, part.width, 3), np.uint8)
     assert jpeg.compiled.decode(file, found, height, width, *part)
-    assert np.array_equal(found, part.image(pillow_pixels(file)))
+    assert np.array_equal(found, part.image(pillow_pixels(file))) and jpeg.compiled.is_sound(file) == bool(height % 5)
 
 
 @pytest.mark.parametrize("options", [{"progressive": True}, {"mode": "CMYK"}, {"format": "PNG"}, {}])
@@ -76,18 +83,20 @@ def test_any_part_of_a_jpeg_has_pillows_pixels(height, width, form, data):
 def test_all_else_goes_to_the_other_decoders(options, size, part):
     file = encoded(picture(1), **options)
     whole = images.decode(file)
-    assert np.array_equal(jpeg.decode_part(file, size, part), part.image(whole) if part else whole)
+    assert np.array_equal(decode_part(file, size, part), part.image(whole) if part else whole)
 
 
-@settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(200, 1500), st.integers(0, 255)), max_size=3), st.integers(2, 3000))
-def test_damage_never_crashes_the_decoder(changes, length):
-    file = bytearray(encoded(picture(1), quality=95))
-    for place, value in changes:
-        file[place % len(file)] = value
-    try:
-        found = jpeg.decode_part(bytes(file[:length]), (48, 48), None)
-    except DataError:
-        return
-    assert length >= len(file) - 2 or changes
-    assert found.shape[2] == 3
+@needs_jpeg
+def test_what_the_decoder_accepts_of_damaged_files_it_decodes_as_pillow_does():
+    random, accepted, found = np.random.default_rng(0), 0, np.empty((48, 48, 3), np.uint8)
+    files = [encoded(picture(1), quality=quality, optimize=quality < 90) for quality in (30, 75, 95)]
+    for number in range(4000):
+        file = bytearray(files[number % 3])
+        for place in random.integers(170, len(file), random.integers(1, 4)):
+            file[place] = random.integers(256)
+        file = bytes(file[: random.integers(len(file))] if number % 10 == 0 else file)
+        decoded = jpeg.compiled.decode(file, found, 48, 48, 0, 0, 48, 48)
+        if jpeg.compiled.is_sound(file):
+            accepted += 1
+            assert decoded and np.array_equal(found, pillow_pixels(file))
+    assert 100 < accepted < 3000

@@ -20,8 +20,8 @@ from xxhash import xxh3_64_digest
 from ..samplers.randomness import Integers
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.sizes import format_size
+from .decoding import decode_part
 from .moves import Size
-from .native.jpeg import decode_part
 
 if TYPE_CHECKING:
     from .view import View

@@ -1,4 +1,4 @@
-/* Decoding part of a JPEG, which libjpeg-turbo can do and no Python package offers. */
+/* Decoding part of a JPEG, which libjpeg-turbo can do and no Python package offers, and checking one. */
 
 #include <Python.h>
 #include <setjmp.h>
@@ -11,16 +11,23 @@
 #error "needs libjpeg-turbo 2.1 or later"
 #endif
 
-/* libjpeg-turbo leaves its fast Huffman decoder once fewer bytes remain than the largest unit of blocks could take.
- * That is half of a small face, so such files get zeros after their end marker, which are never read. */
-#define PADDING (10 * 512)
-#define PADDED_UP_TO (1 << 15)
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "needs a little-endian machine"
+#endif
+
+#include "huffman.h"
+
+/* How libjpeg's private jpeg_entropy_decoder begins, in every version. */
+struct entropy_stage {
+    void (*start_pass)(j_decompress_ptr);
+    boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+};
 
 /* Used under the GIL. */
 static struct jpeg_decompress_struct decoder;
 static struct jpeg_error_mgr errors;
 static jmp_buf escape;
-static unsigned char padded[PADDED_UP_TO + PADDING];
+static struct scan scan;
 
 static void give_up(j_common_ptr unused) { longjmp(escape, 1); }
 
@@ -32,23 +39,46 @@ static void give_up_on_warning(j_common_ptr common, int level)
 
 struct part { int height, width, top, left, rows, columns; };
 
-static int read_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+__attribute__((target_clones("bmi2", "default"))) /* its shifts need no fixed register */
+#endif
+static boolean decode_mcu(j_decompress_ptr unused, JBLOCKROW *blocks)
 {
-    if (size >= 2 && size <= PADDED_UP_TO && data[size - 2] == 0xFF && data[size - 1] == 0xD9) {
-        data = memcpy(padded, data, size);
-        memset(padded + size, 0, PADDING);
-        size += PADDING;
-    }
+    if (!(blocks ? read_mcu(&scan, &decoder, blocks) : read_mcu(&scan, &decoder, NULL)))
+        give_up(NULL);
+    return TRUE;
+}
+
+static int open_file(const unsigned char *data, size_t size)
+{
     /* Made anew each time, or a file that relies on the standard tables would get those of the one before. */
     jpeg_create_decompress(&decoder);
     jpeg_mem_src(&decoder, data, size);
     jpeg_read_header(&decoder, TRUE);
+    decoder.out_color_space = JCS_RGB;
+    if (decoder.num_components > 3 || decoder.data_precision != 8 || decoder.progressive_mode || decoder.arith_code)
+        return 0;
+    return !jpeg_has_multiple_scans(&decoder) && jpeg_start_decompress(&decoder);
+}
+
+/* Every code must be valid, and the last must be followed by the file's end marker. */
+static int check_codes(const unsigned char *data, size_t size, unsigned char *unused, struct part whole)
+{
+    if (!open_file(data, size) || !begin_scan(&scan, &decoder))
+        return 0;
+    for (size_t left = (size_t)decoder.MCUs_per_row * decoder.MCU_rows_in_scan; left; left--)
+        decode_mcu(&decoder, NULL);
+    return scan.ends_the_file && bits_left(&scan) < 8;
+}
+
+static int read_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
+{
+    if (!open_file(data, size))
+        return 0;
     if (decoder.image_height != (JDIMENSION)part.height || decoder.image_width != (JDIMENSION)part.width)
         return 0;
-    if (decoder.num_components > 3 || decoder.progressive_mode || decoder.arith_code)
-        return 0;
-    decoder.out_color_space = JCS_RGB;
-    jpeg_start_decompress(&decoder);
+    if (begin_scan(&scan, &decoder))
+        ((struct entropy_stage *)decoder.entropy)->decode_mcu = decode_mcu;
 
     /* Colour is interpolated between neighbours, so only a margin makes the edges those of a whole decoding. */
     JDIMENSION first = part.left > 2 ? part.left - 2 : 0, end = part.left + part.columns + 8;
@@ -78,13 +108,14 @@ static int read_part(const unsigned char *data, size_t size, unsigned char *out,
     return 1;
 }
 
-static int try_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
+static int attempt(int (*work)(const unsigned char *, size_t, unsigned char *, struct part), const Py_buffer *data,
+                   unsigned char *out, struct part part)
 {
     if (setjmp(escape)) {
         jpeg_destroy_decompress(&decoder);
         return 0;
     }
-    const int done = read_part(data, size, out, part);
+    const int done = work(data->buf, data->len, out, part);
     jpeg_destroy_decompress(&decoder);
     return done;
 }
@@ -100,13 +131,24 @@ static PyObject *decode(PyObject *module, PyObject *arguments)
     const int sound = p.top >= 0 && p.left >= 0 && p.rows > 0 && p.columns > 0 && p.rows <= p.height &&
                       p.columns <= p.width && p.top <= p.height - p.rows && p.left <= p.width - p.columns &&
                       out.len == 3 * (Py_ssize_t)p.rows * p.columns;
-    const int done = sound && try_part(data.buf, data.len, out.buf, p);
+    const int done = sound && attempt(read_part, &data, out.buf, p);
     PyBuffer_Release(&data);
     PyBuffer_Release(&out);
     return PyBool_FromLong(done);
 }
 
-static PyMethodDef methods[] = {{"decode", decode, METH_VARARGS, NULL}, {NULL}};
+/* False says only that another decoder must judge. */
+static PyObject *is_sound(PyObject *module, PyObject *argument)
+{
+    Py_buffer data;
+    if (PyObject_GetBuffer(argument, &data, PyBUF_SIMPLE))
+        return NULL;
+    const int sound = attempt(check_codes, &data, NULL, (struct part){0});
+    PyBuffer_Release(&data);
+    return PyBool_FromLong(sound);
+}
+
+static PyMethodDef methods[] = {{"decode", decode, METH_VARARGS, NULL}, {"is_sound", is_sound, METH_O, NULL}, {NULL}};
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_jpeg", NULL, 0, methods};
 
 PyMODINIT_FUNC PyInit__jpeg(void)
