@@ -14,7 +14,7 @@ from tests.recordings import REPRESENTATION, write_recording
 from tests.servers import Proxy, s3_server
 
 from . import corpus
-from .harness import WORKERS, Contender, Figures, compare, endless, markdown, steady_rate
+from .harness import ROUNDS, WORKERS, Contender, Figures, compare, endless, markdown, steady_rate
 
 LANES, LENGTH, _RECORDINGS, _FRAMES = 8, 21, 6, 420
 
@@ -22,7 +22,7 @@ LANES, LENGTH, _RECORDINGS, _FRAMES = 8, 21, 6, 420
 def run() -> str:
     release = corpus.converted(source())
     contenders = {"shardfeed": Contender(shardfeed), "DataLoader + h5py": Contender(dataloader)}
-    return f"{compare(contenders, 3).table('event frames')}\n\n{_sizes(release)}"
+    return f"{compare(contenders, min(ROUNDS, 3)).table('event frames')}\n\n{_sizes(release)}"
 
 
 def source() -> Path:

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from . import corpus, scenes
-from .harness import WORKERS, Contender, Figures, compare, endless, steady_rate
+from .harness import ROUNDS, WORKERS, Contender, Figures, compare, endless, steady_rate
 
 _PIXELS, _PICTURES = 64 * 256 * 256, 600
 
@@ -29,7 +29,7 @@ def run() -> str:
     }
     corpus.release("photos"), corpus.converted(scenes.source()), corpus.converted(_pyramid())
     pairs = {title: {"shardfeed": Contender(a), "DataLoader + Pillow": Contender(b)} for title, (a, b) in jobs.items()}
-    return "\n\n".join(compare(contenders, 3).table(title) for title, contenders in pairs.items())
+    return "\n\n".join(compare(contenders, min(ROUNDS, 3)).table(title) for title, contenders in pairs.items())
 
 
 def _ours(release: Path, sampler: Any, stages: Any) -> Figures:

@@ -54,22 +54,23 @@ def _boxes(name: str, boxes: list[NDArray[Any]]) -> dict[str, list[NDArray[Any]]
 def _stack(
     name: str, items: list[NDArray[Any]] | DeferredImages, batch: Batch, normalize: Normalize | None, allocate: Allocate
 ) -> NDArray[Any]:
-    out = np.empty(0)
-    for sample, item in enumerate(items):
-        if sample == 0:
-            mixed = {each.dtype for each in items} if isinstance(items, list) else {item.dtype}
-            shape, dtype = item.shape, FLOATS[normalize.dtype] if normalize else np.result_type(*mixed)
-            out = allocate((len(items), *shape), dtype)
-        elif item.shape != shape:
+    out, start = np.empty(0), 0
+    for some in items.handfuls() if isinstance(items, DeferredImages) else (item[None] for item in items):
+        if start == 0:
+            mixed = {each.dtype for each in items} if isinstance(items, list) else {some.dtype}
+            dtype = FLOATS[normalize.dtype] if normalize else np.result_type(*mixed)
+            out = allocate((len(items), *some.shape[1:]), dtype)
+        elif some.shape[1:] != out.shape[1:]:
             keys = batch["key"] if len(batch.get("key", ())) == len(items) else range(len(items))
             remedy = "sf.Resize((height, width))" if batch.kinds[name] == "image" else "a stage that pads or crops them"
+            first, other = ("×".join(map(str, each.shape[1:])) for each in (out, some))
             raise ShardfeedError(
-                f"The field {name!r} cannot be stacked, because its sizes differ: sample {keys[0]} is "
-                f"{'×'.join(map(str, shape))} and sample {keys[sample]} is {'×'.join(map(str, item.shape))}. "
-                f"Add {remedy} to the stages."
+                f"The field {name!r} cannot be stacked, because its sizes differ: sample {keys[0]} is {first} "
+                f"and sample {keys[start]} is {other}. Add {remedy} to the stages."
             )
         if normalize:
-            normalize.write(item, out[sample])
+            normalize.write(some, out[start : start + len(some)])
         else:
-            out[sample] = item
+            out[start : start + len(some)] = some
+        start += len(some)
     return out

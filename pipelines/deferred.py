@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shards import events
+from ..shards import events, jpeg
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.reader import Unreadable, UnreadableError
 from .decoding import decode_part
@@ -22,6 +22,8 @@ from .moves import Crop, Move, Moves, Scale, Size, moved
 Image = NDArray[Any]
 Change = Callable[[Image, int], Image]
 _Work = list[tuple[str, Move | Change]]  # each with the name of its stage
+
+_HANDFUL_BYTES = 320_000  # stays in a core's own cache
 
 
 class StageFailure(Exception):
@@ -54,7 +56,7 @@ class DeferredImages:
         return other
 
     def add(self, stage: str, change: Change, where: NDArray[Any] | None) -> None:
-        """`change` must keep an image's size."""
+        """`change` must keep an image's size and type."""
         for sample in range(len(self)) if where is None else np.flatnonzero(where).tolist():
             self._work[sample].append((stage, change))
 
@@ -68,23 +70,54 @@ class DeferredImages:
             self.sizes[sample] = size
 
     def __iter__(self) -> Iterator[Image]:
-        seconds, kind = self._seconds, self.kind
         for sample, works in enumerate(self._work):
             began = perf_counter()
             try:
                 image, works = self._decode(sample, works)
             except DataError as error:
                 raise undecodable(self._name, self._keys, sample, error) from None
-            seconds[self._stage] -= began - (began := perf_counter())
-            for stage, work in works:
-                try:
-                    image = moved(image, kind, work) if isinstance(work, tuple) else work(image, sample)
-                except ShardfeedError:
-                    raise
-                except Exception as error:
-                    raise StageFailure(stage, sample) from error
-                seconds[stage] -= began - (began := perf_counter())
-            yield image
+            self._seconds[self._stage] += perf_counter() - began
+            yield self._worked(image, sample, works)
+
+    def handfuls(self) -> Iterator[Image]:
+        """The images, a few stacked at a time. Each stack is valid until the next is asked for.
+
+        Small images of one size take so little time that the calls around each would add a tenth to it.
+        """
+        height, width = size = self.sizes[0]
+        count = _HANDFUL_BYTES // max(3 * height * width, 1)
+        if self.kind != "image" or count < 2 or {*self.sizes, *self._stored_sizes} != {size}:
+            yield from (image[None] for image in self)
+            return
+        stack = np.empty((count, *size, 3), np.uint8)
+        places = list(stack)
+        for start in range(0, len(self), count):
+            began, encoded = perf_counter(), self._encoded[start : start + count]
+            for sample, (data, place) in enumerate(zip(encoded, places, strict=False), start):
+                if not (
+                    jpeg.compiled and type(data) is bytes and jpeg.compiled.decode(data, place, *size, 0, 0, *size)
+                ):
+                    try:
+                        place[...] = self._decode(sample, [])[0]
+                    except DataError as error:
+                        raise undecodable(self._name, self._keys, sample, error) from None
+            self._seconds[self._stage] += perf_counter() - began
+            for sample, place in enumerate(places[: len(encoded)], start):
+                if self._work[sample]:
+                    place[...] = self._worked(place, sample, self._work[sample])
+            yield stack[: len(encoded)]
+
+    def _worked(self, image: Image, sample: int, works: _Work) -> Image:
+        began = perf_counter()
+        for stage, work in works:
+            try:
+                image = moved(image, self.kind, work) if isinstance(work, tuple) else work(image, sample)
+            except ShardfeedError:
+                raise
+            except Exception as error:
+                raise StageFailure(stage, sample) from error
+            self._seconds[stage] -= began - (began := perf_counter())
+        return image
 
     def _decode(self, sample: int, works: _Work) -> tuple[Image, _Work]:
         """The pixels, and the work that is still to do."""

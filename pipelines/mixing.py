@@ -18,7 +18,7 @@ def mix(parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None
     each counts by its size. The column "mixed_from" names a sample's part. The caches are the first that a part has.
     """
     sound = isinstance(parts, Mapping) and all(isinstance(n, str) and isinstance(d, Dataset) for n, d in parts.items())
-    if not sound or not parts or any("/" in name for name in parts):
+    if not sound or not parts or any("/" in name or not name.isprintable() for name in parts):
         raise ShardfeedError('mix takes Datasets under names without "/", as in sf.mix({"web": web, "lab": lab}).')
     views = {name: data._view for name, data in parts.items()}
     if any(isinstance(view.release, MixedRelease) for view in views.values()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -154,7 +155,7 @@ class _Timing:
         if not self.windowing:
             times = uniform(derive(key, "times"), np.arange(steps))
             return rows[permutation(key, len(rows))], np.zeros(len(rows), bool), counts * self._streams, times
-        times, phases = (np.arange(steps) + 0.5) / steps, uniform(key, np.arange(len(rows)))
+        times, phases = (np.arange(steps) + 0.5) / steps, partial(uniform, key)
         lines = rows[self.windowing.lines(self._turns[self._blocks[rows]], phases, self.share)]
         moments, streams = self._moments[self._blocks[lines]], np.arange(self._streams)[:, None]
         strays = (np.abs(moments - streams - np.repeat(times, counts)) > self.share / 2) | (moments // 1 != streams)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -143,7 +144,7 @@ class DynamicSampler:
         sizes = np.add.reduceat(used, homes)
         share = windowing.share(columns.name, sizes[np.unique(units[chosen])])
         turns = permutation(derive(key, "blocks"), len(homes))[units[chosen]]
-        lines = windowing.lines(turns, uniform(derive(key, "phases"), np.arange(len(chosen))), share)
+        lines = windowing.lines(turns, partial(uniform, derive(key, "phases")), share)
         return step_by_step(chosen[lines], counts), Window(windowing.size, streams, share * len(counts))
 
 

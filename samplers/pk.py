@@ -14,7 +14,7 @@ from .randomness import Integers, derive, uniform
 from .rotation import taking_part
 from .separating import separate
 from .spreading import most_steps, spread
-from .tuples import Pools, counting_within
+from .tuples import Pools, counting_within, counts_of
 from .window import Windowing
 
 
@@ -79,7 +79,6 @@ class PKSampler:
 
         # An identity with more tuples than it may give goes on from where it stopped, and is reshuffled when through.
         epochs_a_round = np.maximum(-(-tuples // np.maximum(offered, 1)), 1)
-        order = pools.shuffled(derive(seed, "pools"), epoch // epochs_a_round)
         owners, numbers = counting_within(offered)
         numbers = numbers + (epoch % epochs_a_round * offered)[owners]
         taking = taking_part(len(owners), steps * parts_a_step * width, seed, epoch)
@@ -94,13 +93,18 @@ class PKSampler:
                 blocks = blocks + counting_within(offered)[1][taking] // tuples[owners] * len(columns.block_sizes)
             # The tuples of a run are spaced evenly, so that they seldom meet.
             phases = (numbers + uniform(derive(key, "phases"), sources)) / pools.tuples[sources]
-            grid, window = windowing.arrange(columns, blocks, phases, steps, key)
+            grid, window = windowing.arrange(columns, blocks, phases.take, steps, key)
+            del blocks, phases
             separate(grid, owners, width, window, key)
         else:
             grid = spread(owners, steps * parts_a_step, width, key).reshape(steps, -1)
 
+        sources, numbers = sources[grid], numbers[grid]
+        del grid, owners
+        order = pools.shuffled(derive(seed, "pools"), epoch // epochs_a_round)
+
         def rows(others: bool) -> Integers:
-            return pools.cut(order, sources[grid], numbers[grid], others).reshape(steps, -1)
+            return pools.cut(order, sources, numbers, others).reshape(steps, -1)
 
         field_rows = dict.fromkeys(self.other_sample_for, rows(others=True)) if self.other_sample_for else {}
         return Plan(columns, rows(others=False), group_size=self.k, field_rows=field_rows, window=window)
@@ -114,7 +118,7 @@ class PKSampler:
         return columns["run"]
 
     def _check_window(self, columns: Columns, windowing: Windowing, runs: int, world_size: int) -> None:
-        size = int(columns.block_sizes[np.bincount(columns["block"], minlength=len(columns.block_sizes)) > 0].sum())
+        size = int(columns.block_sizes[counts_of(columns["block"], len(columns.block_sizes)) > 0].sum())
         needed = min(self.p * world_size / runs, 1) * size / windowing.streams
         if windowing.size < needed:
             raise ShardfeedError(

@@ -4,6 +4,7 @@ A draw is SplitMix64 of a key and a counter, so any draw can be made without mak
 """
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,8 @@ def order_by(draws: NDArray[np.uint64]) -> NDArray[np.int64]:
     count = draws.shape[-1]
     low = np.uint64((1 << max(count - 1, 0).bit_length()) - 1)
     draws &= ~low
-    for start in range(0, count, _PIECE):
-        draws[..., start : start + _PIECE] |= np.arange(start, min(start + _PIECE, count), dtype=np.uint64)
+    for piece, places in pieces(count):
+        draws[..., piece] |= places.view(np.uint64)
     draws.sort(axis=-1)
     draws &= low
     return draws.view(np.int64)
@@ -58,6 +59,17 @@ def stable_order(values: Integers) -> NDArray[np.int64]:
     packed = values.astype(np.uint64)
     packed <<= np.uint64(shift)
     return order_by(packed)
+
+
+def pieces(count: int) -> Iterator[tuple[slice, NDArray[np.int64]]]:
+    """Short stretches of a long array, with their numbers. Working on those keeps the temporaries small."""
+    for start in range(0, count, _PIECE):
+        yield slice(start, start + _PIECE), np.arange(start, min(start + _PIECE, count))
+
+
+def narrowed(rows: Integers, bound: int) -> Integers:
+    """In half the memory, if numbers below `bound` allow."""
+    return rows.astype(np.int32, copy=False) if bound < 2**31 else rows
 
 
 def _mix(key: int, values: NDArray[np.uint64]) -> NDArray[np.uint64]:

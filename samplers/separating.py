@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .plan import Window
-from .randomness import Integers, bits, derive
+from .randomness import Integers, derive, stable_order
 from .window import slack
 
 
@@ -15,17 +15,15 @@ def separate(grid: Integers, identities: Integers, width: int, window: Window, k
     A tuple is swapped with one of a nearby step of its stream. If none will do, it gives way to a repeat of the nearest
     tuple that fits: the rule beats coverage.
     """
-    held = identities[grid]
+    held = identities.astype(np.int32)[grid]
     parts = held.reshape(len(grid), -1, width)
     ordered = np.sort(parts, axis=2)
     clashes = np.argwhere((ordered[..., 1:] == ordered[..., :-1]).any(axis=2))
     moves = _Moves(grid, held, width, window, key)
     for step, part in clashes.tolist():
-        seen = set()
-        for column, identity in enumerate(parts[step, part].tolist(), start=part * width):
-            if identity in seen:
-                moves.resolve(step, column)
-            seen.add(int(held[step, column]))
+        order = stable_order(parts[step, part])
+        for column in np.sort(order[1:][np.diff(parts[step, part][order]) == 0]).tolist():
+            moves.resolve(step, part * width + column)
 
 
 class _Moves:
@@ -51,7 +49,8 @@ class _Moves:
     def _nearby(self, home: int, column: int, key: int) -> Iterator[tuple[int, int]]:
         low, high = max(home - self._reach, 0), min(home + self._reach + 1, len(self._grid))
         first = column - column % self._stream_width
-        for draw in bits(key, np.arange(64)).tolist():
+        for attempt in range(64):
+            draw = derive(key, attempt)
             yield low + (draw >> 32) % (high - low), first + (draw & 0xFFFFFFFF) % self._stream_width
 
     def _nearest_stranger(self, step: int, column: int) -> tuple[int, int]:

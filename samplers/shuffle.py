@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..shards.errors import ShardfeedError, check_integer
 from .mixture import apportioned
 from .plan import Columns, Plan
-from .randomness import Integers, derive, permutation, uniform
+from .randomness import Integers, derive, narrowed, permutation, uniform
 from .rotation import taking_part
 from .window import Windowing
 
@@ -71,12 +72,12 @@ class ShuffleSampler:
                 f"{columns.name} has {len(columns):,}. Lower batch_size, or pass drop_last=False."
             )
         count = len(columns) if padded else steps * width
-        rows = self._draw(columns, count, seed, epoch)
+        rows = narrowed(self._draw(columns, count, seed, epoch), len(columns))
         window = None
         if (windowing := Windowing.of(self.window, self.streams, world_size)) and (whole := count - count % width):
             # The few samples of a short last step come from anywhere, and are read one by one.
             key = derive(seed, epoch, "window")
-            phases = uniform(key, np.arange(whole))
+            phases = partial(uniform, key)
             grid, window = windowing.arrange(columns, columns["block"][rows[:whole]], phases, whole // width, key)
             rows[:whole] = rows[grid.reshape(-1)]
         if padded:

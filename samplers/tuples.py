@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .randomness import Integers, bits, order_by, stable_order
+from .randomness import Integers, bits, narrowed, order_by, pieces, stable_order
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Pools:
 
     @classmethod
     def of_identities(cls, labels: Integers, k: int) -> "Pools":
-        sizes = np.bincount(labels)
+        sizes = counts_of(labels)
         return cls(labels, sizes, np.arange(len(sizes)), np.empty(0, np.int64), k)
 
     @classmethod
@@ -55,13 +55,16 @@ class Pools:
 
     def shuffled(self, key: int, rounds: Integers) -> Integers:
         """All rows, pool by pool. A pool's order changes with its identity's entry in `rounds`."""
-        counters = rounds.astype(np.int64)[self.identities][self.of_row]
-        counters *= len(self.of_row)
-        counters += np.arange(len(self.of_row))
-        draws = bits(key, counters)
-        del counters
-        order = order_by(draws)
-        return order[stable_order(self.of_row[order])]
+        count, rounds = len(self.of_row), rounds.astype(np.int64)[self.identities]
+        # One sort does it: of the pool in the highest bits, then a draw, and in the lowest the row.
+        shift = np.uint64(max(len(self.sizes) - 1, 1).bit_length())
+        keys = np.empty(count, np.uint64)
+        for piece, rows in pieces(count):
+            pools = self.of_row[piece]
+            keys[piece] = (
+                pools.astype(np.uint64) << np.uint64(64) - shift | bits(key, rounds[pools] * count + rows) >> shift
+            )
+        return narrowed(order_by(keys), count)
 
     def cut(self, shuffled: Integers, pools: Integers, numbers: Integers, others: bool) -> Integers:
         """Tuple `numbers[i]` of pool `pools[i]`, as k rows along a new last axis.
@@ -70,17 +73,25 @@ class Pools:
         k rows shows them all before one repeats. With `others`, each place gets another row of the same pool, from
         outside the tuple as far as the pool allows.
         """
-        sizes = self.sizes[pools][..., None]
-        places = (numbers * self.k)[..., None] + np.arange(self.k)
-        if others:
-            places += np.where(sizes > self.k, self.k, 1)
-        places %= sizes
-        places += (np.cumsum(self.sizes) - self.sizes)[pools][..., None]
-        rows: Integers = shuffled[places]
-        return rows
+        starts, rows = np.cumsum(self.sizes) - self.sizes, np.empty((pools.size, self.k), shuffled.dtype)
+        for piece, _ in pieces(pools.size):
+            own = pools.reshape(-1, 1)[piece]
+            sizes, places = self.sizes[own], numbers.reshape(-1, 1)[piece] * self.k + np.arange(self.k)
+            if others:
+                places += np.where(sizes > self.k, self.k, 1)
+            rows[piece] = shuffled[places % sizes + starts[own]]
+        return rows.reshape(*pools.shape, self.k)
 
 
 def counting_within(counts: Integers) -> tuple[Integers, Integers]:
     """For counts (2, 0, 3): the owners (0, 0, 2, 2, 2) and the numbers (0, 1, 0, 1, 2)."""
     owners = np.repeat(np.arange(len(counts)), counts)
     return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+
+def counts_of(values: Integers, least: int = 0) -> Integers:
+    """As `np.bincount`, which would first copy all values into a wider type."""
+    counts = np.zeros(max(int(values.max(initial=-1)) + 1, least), np.int64)
+    for start in range(0, len(values), 1 << 22):
+        counts += np.bincount(values[start : start + (1 << 22)], minlength=len(counts))
+    return counts

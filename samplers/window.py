@@ -5,6 +5,7 @@ each is then moved forwards or back by its phase times the window. So the tuples
 that the block is held, among those of all other blocks in the window.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,10 @@ from numpy.typing import NDArray
 from ..shards.errors import ShardfeedError, check_integer
 from ..shards.sizes import format_size, parse_size
 from .plan import Columns, Window
-from .randomness import Integers, derive, permutation, stable_order
+from .randomness import Integers, derive, narrowed, order_by, permutation, pieces, stable_order
+from .tuples import counts_of
+
+Phases = Callable[[Integers], NDArray[np.float64]]  # for some items, a number from 0 to 1 each
 
 # The rest of the window is slack for the moves that keep an identity from meeting itself.
 _SPREAD = 0.85
@@ -41,11 +45,11 @@ class Windowing:
         return {"window": windowing.size, "streams": windowing.streams} if windowing else {}
 
     def arrange(
-        self, columns: Columns, blocks: Integers, phases: NDArray[np.float64], steps: int, key: int
+        self, columns: Columns, blocks: Integers, phases: Phases, steps: int, key: int
     ) -> tuple[Integers, Window]:
         """A grid `[steps, width]` of indices into `blocks`, whose columns are divided evenly among the streams.
 
-        `blocks` has the block of each item to place, and `phases` a number from 0 to 1 for when in its block's stay.
+        `blocks` has the block of each item to place, and `phases` says when in its block's stay.
         A block is visited once more for each multiple of the number of blocks that is added to it.
         """
         count, sizes = len(blocks), np.tile(columns.block_sizes, int(blocks.max()) // len(columns.block_sizes) + 1)
@@ -54,8 +58,8 @@ class Windowing:
                 f"A global step has {count // steps} parts, which streams={self.streams} does not divide. "
                 "Make streams a divisor of that, such as the number of ranks."
             )
-        share = self.share(columns.name, sizes[np.bincount(blocks, minlength=len(sizes)) > 0])
-        lines = self.lines(permutation(derive(key, "blocks"), len(sizes))[blocks], phases, share)
+        share = self.share(columns.name, sizes[counts_of(blocks, len(sizes)) > 0])
+        lines = self.lines(narrowed(permutation(derive(key, "blocks"), len(sizes)), len(sizes))[blocks], phases, share)
         grid = lines.reshape(self.streams, steps, -1).transpose(1, 0, 2).reshape(steps, -1)
         return grid, Window(self.size, self.streams, share * steps)
 
@@ -68,15 +72,17 @@ class Windowing:
             )
         return min(self.size * self.streams / int(used.sum()), 2 / _SPREAD)
 
-    def lines(self, turns: Integers, phases: NDArray[np.float64], share: float) -> Integers:
+    def lines(self, turns: Integers, phases: Phases, share: float) -> Integers:
         """For each stream, indices into `turns`, which says when each item's block has its turn."""
-        lines = stable_order(turns).reshape(self.streams, -1)
+        lines = narrowed(stable_order(turns), len(turns)).reshape(self.streams, -1)
         length = lines.shape[1]
+        keys = np.empty(length, np.uint64)
         for line in lines:
-            times = np.abs(np.arange(length) + (phases[line] - 0.5) * (share * length * _SPREAD))
-            # Mirrored at both ends, so that the first and last steps have as much to choose from as the others.
-            times = length - np.abs(length - times)
-            line[:] = line[stable_order((times * 16).astype(np.int64).clip(0))]
+            for piece, places in pieces(length):
+                times = np.abs(places + (phases(line[piece]) - 0.5) * (share * length * _SPREAD))
+                # Mirrored at both ends, so that the first and last steps have as much to choose from as the others.
+                keys[piece] = (1 - np.abs(1 - times / length)).clip(0) * 2.0**63
+            line[:] = line[order_by(keys)]
         return lines
 
 

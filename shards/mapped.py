@@ -48,7 +48,7 @@ class MappedIndex:
         self._folder = folder
         self._arrays: dict[str, NDArray[Any]] = {}
         _, bounds, text = self.table["key"].chunk(0).buffers()
-        self._key_bounds, self._key_text = np.frombuffer(bounds, np.int64), memoryview(text)
+        self._key_bounds, self._key_text = np.frombuffer(bounds, np.int64), np.frombuffer(text, np.uint8)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -93,8 +93,12 @@ class MappedIndex:
 
     def keys(self, rows: NDArray[Any]) -> list[str]:
         """Straight from the buffers: Arrow's `take` costs several times as much for a step's few rows."""
-        starts, ends = self._key_bounds[rows].tolist(), self._key_bounds[rows + 1].tolist()
-        return [str(self._key_text[start:end], "utf-8") for start, end in zip(starts, ends, strict=True)]
+        starts = self._key_bounds[rows]
+        lengths = self._key_bounds[rows + 1] - starts + 1  # with room for a zero after each
+        ends = np.cumsum(lengths)
+        text = self._key_text.take(np.arange(lengths.sum()) + np.repeat(starts - ends + lengths, lengths), mode="clip")
+        text[ends - 1] = 0
+        return str(text.data, "utf-8").split("\0")[:-1]
 
 
 def _map(folder: Path) -> pa.Table:

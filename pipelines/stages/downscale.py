@@ -1,5 +1,7 @@
 from dataclasses import dataclass
 
+import cv2
+
 from ...shards.errors import check_number, check_range
 from ...shards.resampling import resize
 from ..batch import Batch, Fields, Image
@@ -24,6 +26,7 @@ class RandomDownscale:
         def degraded(image: Image, sample: int) -> Image:
             height, width = image.shape[:2]
             small = resize(image, max(int(height * scales[sample]), 1), max(int(width * scales[sample]), 1))
-            return resize(small, height, width)
+            # Enlarging needs no antialiasing, and OpenCV does it in less than half the time.
+            return cv2.resize(small, (width, height)).reshape(image.shape)
 
         return batch.update_images(degraded, self.fields, where)

@@ -45,6 +45,7 @@ class Normalize:
                 "NumPy has no bfloat16 for later stages to work on. Make this Normalize the last stage."
             )
         dtype = FLOATS[self.dtype]
+        batch.realise()  # deferred work must keep the type
         return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, dtype)), self.fields)
 
     def constants(self, channels: int, from_bytes: bool) -> NDArray[np.float32]:
