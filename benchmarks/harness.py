@@ -11,12 +11,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 WORKERS = 2
+_WARM_UP = 12  # batches, so that every buffer has been used once
 ROUNDS = int(os.environ.get("SHARDFEED_BENCH_ROUNDS", "5"))
 SECONDS = float(os.environ.get("SHARDFEED_BENCH_SECONDS", "5"))
 
@@ -118,7 +120,7 @@ def endless(loader: Iterable[Any], count: Callable[[Any], int]) -> Iterator[int]
 
 def steady_rate(batch_sizes: Iterator[int]) -> Figures:
     """Images a second once a loader is running, with the CPU time and memory of this process and its children."""
-    next(batch_sizes)
+    sum(islice(batch_sizes, _WARM_UP))
     _consume(batch_sizes, 1.0)
     cpu, start = _cpu_seconds(), time.perf_counter()
     images = _consume(batch_sizes, SECONDS)

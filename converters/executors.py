@@ -16,6 +16,7 @@ import cloudpickle
 from ..shards.children import Child, Failure
 from ..shards.cores import usable_cores
 from ..shards.errors import ShardfeedError, check_integer
+from .startup import start_arrow_without_pandas
 
 T = TypeVar("T")
 
@@ -105,6 +106,7 @@ def _run_locally(jobs: Jobs[T], workers: int, started: list[Child]) -> Iterator[
 
 
 def serve(connection: Connection) -> None:
+    start_arrow_without_pandas()
     import_module(".packing", __package__)
     while True:
         job = connection.recv()

@@ -12,7 +12,9 @@ from .fields import Member
 
 
 def decode_depth(data: bytes) -> NDArray[np.float32]:
-    bits = images.decode_plane(data)
+    bits = _sixteen_bit_png(data)
+    if bits is None:
+        bits = images.decode_plane(data)
     if bits.dtype != np.uint16:
         raise DataError(f"a depth image needs 16 bits a pixel, but this one has {8 * bits.itemsize}")
     return _half_floats().take(bits)
@@ -25,6 +27,15 @@ def encode_depth(depth: NDArray[Any]) -> Member:
 
 def decode_mask(data: bytes) -> NDArray[Any]:
     return images.decode_plane(data)
+
+
+def _sixteen_bit_png(data: bytes) -> NDArray[Any] | None:
+    """OpenCV takes less than half of Pillow's time for these."""
+    import cv2
+
+    if data[:4] != b"\x89PNG" or data[24:26] != b"\x10\0":
+        return None
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
 
 
 @functools.cache

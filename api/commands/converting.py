@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from ..converters.startup import start_arrow_without_pandas
 from .arguments import (
     Attempts,
     BlockSize,
@@ -75,6 +76,7 @@ def convert(
       shardfeed convert 'old/train-{0000..0127}.tar.gz' out/ --identity-from person
     """
     same = {name: value for name, value in locals().items() if name not in ("sources", "storage", "as_json")}
+    start_arrow_without_pandas()
     from ..converters.convert import convert
 
     same |= {"resolutions": numbers("--resolutions", resolutions), "resize": numbers("--resize", resize)}

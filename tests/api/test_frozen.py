@@ -1,0 +1,76 @@
+"""What earlier versions stored must keep its meaning. See tests/data/frozen/README.md."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shardfeed as sf
+from tests.looking import command, files_of, shardfeed
+
+DATA = Path(__file__).parents[1] / "data"
+RELEASE = DATA / "frozen/release"
+SAMPLERS = {
+    "pk": sf.PKSampler(2, 2),
+    "pk samples": sf.PKSampler(2, 3, "samples", distinct="rank"),
+    "pk window": sf.PKSampler(1, 2, "samples", window="60kB"),
+    "shuffle": sf.ShuffleSampler(5),
+    "shuffle weighted": sf.ShuffleSampler(3, batches=4, weights="balanced"),
+    "shuffle window": sf.ShuffleSampler(4, window="60kB"),
+    "sequential": sf.SequentialSampler(5, order="source"),
+    "dynamic": sf.DynamicSampler(6, (2, 3), size=28, cover="samples", nearby=1, repeats=False),
+    "dynamic window": sf.DynamicSampler(6, (2, 3), size=28, cover="samples", window="60kB"),
+    "buckets": sf.BucketSampler(600, sizes=8, multiple=2),
+    "buckets window": sf.BucketSampler(300, sizes=8, multiple=2, window="60kB"),
+    "lanes": sf.LaneSampler(2, 3, time_flip=0.5),
+    "lanes, evaluation": sf.LaneSampler(2, 2, train=False),
+}
+
+
+def drawing(batch, random):
+    return batch | {"draws": random.integers(0, 1000)}
+
+
+def loader(name):
+    """For rank 1 of 2, in plans that hold no pixels' values: those belong to the codecs."""
+    return sf.Loader(sf.Dataset(RELEASE), SAMPLERS[name], [drawing], seed=7, workers=0, rank=1, world_size=2)
+
+
+def rest_of_epoch(loader):
+    return [f"{batch['key']} {batch['draws'].tolist()} {batch.planned_size}".replace("00000", "") for batch in loader]
+
+
+def test_the_release_opens_whole(tmp_path):
+    release_id = "@ID@"
+    data = sf.Dataset(RELEASE, release_id=release_id)
+    assert sf.verify(RELEASE).samples == len(data) == 48 and data.identities["name"].to_pylist() == list("abcdef")
+    pixels = b"".join(sample["image"].contiguous().numpy().tobytes() for sample in data)
+    assert hashlib.sha256(pixels).hexdigest()[:16] == "@PIXELS@"
+    assert all(sample["caption"] == f"number {int(sample['key'])}" for sample in data)
+    assert sum(int(sample["boxes"].sum()) for sample in data if "boxes" in sample) == 160
+
+    copy = shutil.copytree(RELEASE, tmp_path / "copy")
+    (copy / "index.parquet").unlink()
+    assert command("index", copy, "--workers", 0, "--json")["release_id"] == sf.verify(copy).release_id == release_id
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_a_saved_state_resumes_with_the_same_samples_and_draws(name):
+    saved, resumed = json.loads((DATA / "frozen/states.json").read_text())[name], loader(name)
+    resumed.load_state_dict(saved["state"])
+    assert rest_of_epoch(resumed) == saved["following"]
+
+
+def test_a_source_has_one_id_on_any_path_date_locale_and_worker_count(tmp_path):
+    source = DATA / "conformance/rec_insightface_header_last/source"
+    moved = shutil.copytree(source, tmp_path / "el sewhere/é")
+    for file in moved.iterdir():
+        os.utime(file, (10**9, 10**9))
+    elsewhere = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TZ": "XYZ-14", "PYTHONHASHSEED": "5"}
+    shardfeed("convert", moved, tmp_path / "a", "--shard-size", "20kB", "--workers", 2, env=os.environ | elsewhere)
+    made = sf.convert(source, tmp_path / "b", shard_size="20kB", workers=0)
+    assert made.release_id == "@FIXED@" and made.shards > 1
+    assert files_of(tmp_path / "a") == files_of(tmp_path / "b")
