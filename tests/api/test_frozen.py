@@ -14,7 +14,7 @@ from tests.looking import command, files_of, shardfeed
 DATA = Path(__file__).parents[1] / "data"
 RELEASE = DATA / "frozen/release"
 SAMPLERS = {
-    "pk": sf.PKSampler(2, 2),
+    "pk": sf.PKSampler(1, 2),
     "pk samples": sf.PKSampler(2, 3, "samples", distinct="rank"),
     "pk window": sf.PKSampler(1, 2, "samples", window="60kB"),
     "shuffle": sf.ShuffleSampler(5),
@@ -44,11 +44,11 @@ def rest_of_epoch(loader):
 
 
 def test_the_release_opens_whole(tmp_path):
-    release_id = "@ID@"
+    release_id = "64a7cfb2f1781b71d5ca210991136bc498e47206b8da7d21dbb5ec443e27141a"
     data = sf.Dataset(RELEASE, release_id=release_id)
     assert sf.verify(RELEASE).samples == len(data) == 48 and data.identities["name"].to_pylist() == list("abcdef")
     pixels = b"".join(sample["image"].contiguous().numpy().tobytes() for sample in data)
-    assert hashlib.sha256(pixels).hexdigest()[:16] == "@PIXELS@"
+    assert hashlib.sha256(pixels).hexdigest()[:16] == "c55f3186b4b4ed95"
     assert all(sample["caption"] == f"number {int(sample['key'])}" for sample in data)
     assert sum(int(sample["boxes"].sum()) for sample in data if "boxes" in sample) == 160
 
@@ -72,5 +72,5 @@ def test_a_source_has_one_id_on_any_path_date_locale_and_worker_count(tmp_path):
     elsewhere = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "TZ": "XYZ-14", "PYTHONHASHSEED": "5"}
     shardfeed("convert", moved, tmp_path / "a", "--shard-size", "20kB", "--workers", 2, env=os.environ | elsewhere)
     made = sf.convert(source, tmp_path / "b", shard_size="20kB", workers=0)
-    assert made.release_id == "@FIXED@" and made.shards > 1
+    assert made.release_id == "6591a81ff047358c3e7762e194f1b151468e23b62d33b314118bed0c8d0f7f6f" and made.shards > 1
     assert files_of(tmp_path / "a") == files_of(tmp_path / "b")
