@@ -39,6 +39,13 @@ def private_environment(tmp_path_factory):
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
             patch.setenv(name, os.devnull)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        # Hugging Face's packages read these once, on import. So tests import them only once they run.
+        for name in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK"):
+            patch.setenv(name, "1")
+        for name in ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE"):
+            patch.setenv(name, os.path.join(folder, name))
+        patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         yield
 
 
