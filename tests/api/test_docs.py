@@ -75,4 +75,6 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert os.path.exists(target), path
-        assert not anchor or anchor in [h.lower().replace(" ", "-") for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))]
+        assert not anchor or anchor in [
+            h.lower().replace(" ", "-") for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))
+        ]
