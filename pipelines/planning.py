@@ -45,7 +45,8 @@ class Planner:
                 with suppress(Exception):  # it comes again when that epoch is asked for
                     self._plan(epoch, share.rank, share.world_size)
 
-            self._thread = threading.Thread(target=plan, name=f"shardfeed-plan-{epoch}", daemon=True)
+            # No daemon: one that is inside NumPy's C++ when Python exits aborts the process.
+            self._thread = threading.Thread(target=plan, name=f"shardfeed-plan-{epoch}", daemon=False)
             self._thread.start()
         return self._shares.get(epoch)
 

@@ -26,6 +26,7 @@ _log = logging.getLogger("shardfeed")
 def same_steps() -> Filter:
     """End the pass on all ranks as soon as one has no batch left. Without this, DDP hangs."""
     groups: list[Any] = []
+    last_call: list[Any] = []  # kept, or gloo's thread would free its tensor, which aborts if Python is exiting
 
     def stage(batches: Iterable[Any]) -> Iterator[Any]:
         _check_process("same_steps")
@@ -37,7 +38,9 @@ def same_steps() -> Filter:
         remaining = iter(batches)
         while True:
             batch = next(remaining, _END)
-            dist.all_reduce(all_have := torch.tensor(int(batch is not _END)), dist.ReduceOp.MIN, groups[0])
+            all_have = torch.tensor(int(batch is not _END))
+            last_call[:] = [dist.all_reduce(all_have, dist.ReduceOp.MIN, groups[0], async_op=True)]
+            last_call[0].wait()
             if not all_have:
                 break
             yield batch

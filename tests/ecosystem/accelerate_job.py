@@ -1,6 +1,7 @@
 """One rank of an Accelerate job, which saves at step 8 and then does the rest twice: straight on, and restored."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -46,4 +47,6 @@ validation = accelerator.prepare(sf.Loader(data, sf.SequentialSampler(16), worke
 gathered = [accelerator.gather((batch["label"], batch["valid"])) for batch in validation]
 notes["labels"] = torch.cat([labels[valid] for labels, valid in gathered]).tolist()
 (folder / f"{accelerator.process_index}.json").write_text(json.dumps(notes))
+accelerator.wait_for_everyone()
 accelerator.end_training()
+os._exit(0)  # gloo's thread may still be freeing the gathered tensors, which aborts a Python that is exiting

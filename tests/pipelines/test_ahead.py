@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 import shardfeed as sf
-from tests.looking import assert_same_batches, eventually, flip_byte
+from tests.looking import assert_same_batches, eventually, flip_byte, python
 
 STAGES = sf.face_recipe(augment=True)
 
@@ -32,6 +32,26 @@ def test_the_next_epoch_is_planned_and_begun_before_this_one_ends(faces, tmp_pat
                 eventually(lambda: 1 in planners and not planners[1].is_alive())
         eventually((tmp_path / "1-2").exists)
         assert loader.stats()["steps"] == 6 and loader.state_dict()["step"] == 0
+
+
+def test_a_script_that_ends_while_an_epoch_is_being_planned_exits_cleanly(faces_path):
+    script = """
+import sys, threading
+import numpy as np
+import shardfeed as sf
+
+class Slow(sf.PKSampler):
+    def plan(self, columns, seed, epoch, world_size):
+        while epoch and threading.main_thread().is_alive():
+            np.unique(np.arange(20_000))
+        for _ in range(50):
+            np.unique(np.arange(20_000))
+        print("planned", epoch)
+        return super().plan(columns, seed, epoch, world_size)
+
+list(zip(range(5), sf.Loader(sf.Dataset(sys.argv[1]), Slow(4, 2), workers=1)))
+"""
+    assert python("-c", script, faces_path).stdout == "planned 0\nplanned 1\n"
 
 
 def test_another_epoch_or_step_than_the_one_begun_is_right(faces):
