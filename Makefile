@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
 
 test: lint s3-server
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
