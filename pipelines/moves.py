@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..shards.resampling import resize
+from .native.pixels import mirror
 
 Array = NDArray[Any]
 Size = tuple[int, int]  # height, width
@@ -86,7 +87,7 @@ class Mirror(NamedTuple):
         return before
 
     def image(self, image: Array) -> Array:
-        return cv2.flip(image, 1).reshape(image.shape)
+        return mirror(image)
 
     def plane(self, plane: Array) -> Array:
         return self.image(plane) if plane.dtype in _OPENCV_TYPES else plane[:, ::-1]

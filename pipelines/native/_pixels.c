@@ -1,4 +1,4 @@
-/* Two loops over pixels that no array library does well. pixels.py has their twins. */
+/* Three loops over pixels that no array library does well. pixels.py has their twins. */
 
 #include <Python.h>
 #include <stdint.h>
@@ -124,9 +124,39 @@ static PyObject *turn_hue(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+/* Five pixels at a time. The sixteenth byte of each store is put right by the next one. */
+AVX2 static void mirror_row(const uint8_t *in, uint8_t *out, Py_ssize_t size)
+{
+    const __m128i backwards = _mm_setr_epi8(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0);
+    Py_ssize_t i = 0;
+    for (; i + 16 <= size; i += 15) {
+        const __m128i pixels = _mm_loadu_si128((const __m128i *)(in + size - i - 16));
+        _mm_storeu_si128((__m128i *)(out + i), _mm_shuffle_epi8(pixels, backwards));
+    }
+    for (; i < size; i += 3)
+        memcpy(out + i, in + size - i - 3, 3);
+}
+
+static PyObject *mirror(PyObject *module, PyObject *arguments)
+{
+    Py_buffer source, target;
+    Py_ssize_t row;
+    if (!PyArg_ParseTuple(arguments, "y*w*n", &source, &target, &row))
+        return NULL;
+    const int sound = source.len == target.len && source.buf != target.buf && row > 0 && !(row % 3 || source.len % row);
+    for (Py_ssize_t at = 0; sound && at < source.len; at += row)
+        mirror_row((const uint8_t *)source.buf + at, (uint8_t *)target.buf + at, row);
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&target);
+    if (!sound)
+        return PyErr_Format(PyExc_ValueError, "expected two different images of one size, and the bytes of a row");
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"scale_and_shift", scale_and_shift, METH_VARARGS, NULL},
     {"turn_hue", turn_hue, METH_VARARGS, NULL},
+    {"mirror", mirror, METH_VARARGS, NULL},
     {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_pixels", NULL, 0, methods};

@@ -1,4 +1,4 @@
-"""From bytes to floats, and turning hues."""
+"""From bytes to floats, mirroring, and turning hues."""
 
 from typing import Any
 
@@ -33,6 +33,13 @@ def scale_and_shift(image: Array, constants: Array, out: Array) -> Array:
         flat = (len(image), -1, constants.shape[1])
         cv2.LUT(image.reshape(flat), table.view(bits), out.view(bits).reshape(flat))
     return out
+
+
+def mirror(image: Array) -> Array:
+    if compiled is not None and image.shape[2:] == (3,) and image.dtype.char == "B" and image.flags.c_contiguous:
+        compiled.mirror(image, out := np.empty(image.shape, np.uint8), 3 * image.shape[1])
+        return out
+    return cv2.flip(image, 1).reshape(image.shape)
 
 
 def turn_hue(image: Array, turns: float) -> Array:

@@ -47,6 +47,12 @@ def test_floats_are_torchs(either, height, width, channels, misalignment, dtype)
     assert torch.equal(as_tensor(found), expected) and as_tensor(memory).count_nonzero() == image.size
 
 
+@given(st.integers(1, 5), st.integers(1, 40), st.sampled_from([1, 3, 3, 4]), st.integers(0, 1))
+def test_mirrored_rows_are_reversed(either, height, width, channels, cropped):
+    image = noise(height, width + cropped, channels)[:, cropped:]
+    assert np.array_equal(pixels.mirror(image), image[:, ::-1])
+
+
 @given(st.integers(1, 70), st.floats(-0.5, 0.5))
 def test_hues_turn_alike(width, turns):
     image = noise(40, width, 3) & (0xC3 if width % 2 else 0xFF)  # with many equal channels
