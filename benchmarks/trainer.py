@@ -1,11 +1,16 @@
 """What a trainer that runs pure Python, and a loader with one worker, cost each other."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
+from itertools import islice, repeat
 
 from . import corpus, faces
 from .harness import ROUNDS, SECONDS, endless, markdown
+
+_PARTS = 10  # of a round: a Python loop's speed drifts within seconds, so what is compared must be close in time
 
 
 def run() -> str:
@@ -13,30 +18,41 @@ def run() -> str:
 
     sampler = sf.PKSampler(faces.P, faces.K, "samples")
     with sf.Loader(sf.Dataset(corpus.release("faces")), sampler, sf.face_recipe(), workers=1) as loader:
-        batches, trainer, loading = endless(loader, lambda batch: len(batch["image"])), [], []
-        _steps(batches, 0)
-        for _ in range(ROUNDS):
-            loader_alone, speed = _steps(batches, 0), _steps(iter(lambda: 1, 0), 100_000) * 100_000
-            # A step's work takes as long as a batch does, so that neither has slack to hide a loss in.
-            work = round(speed / loader_alone)
-            trainer_alone, together = _steps(iter(lambda: 1, 0), work), _steps(batches, work)
-            trainer.append(together / trainer_alone)
-            loading.append(together / loader_alone)
-    rows = [["faces, one worker, a trainer as fast as the loader", "of its own speed"]]
-    rows += [
-        [f"the {name} keeps", f"{statistics.median(shares):.0%}"]
-        for name, shares in (("trainer", trainer), ("loader", loading))
-    ]
+        batches = endless(loader, lambda batch: len(batch["image"]))
+        rounds = [_round(batches) for _ in range(ROUNDS * _PARTS)]
+    rows = [["faces, one worker, a trainer as fast as the loader", "median", "quartiles"]]
+    for name in rounds[0]:
+        low, median, high = statistics.quantiles(each[name] for each in rounds)
+        rows.append([name, f"{median:.0%}", f"{low:.0%} to {high:.0%}"])
     return markdown(rows)
 
 
-def _steps(batches: Iterator[int], work: int) -> float:
-    """Steps a second, each of a batch and so many turns of a Python loop."""
-    steps, start = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < SECONDS / 3:
+def _round(batches: Iterator[int]) -> dict[str, float]:
+    loader_alone, speed = _steps(batches, 0)[0], _steps(repeat(1), 100_000)[0] * 100_000
+    # A step's work takes as long as a batch does, so that neither has slack to hide a loss in.
+    work = round(speed / loader_alone)
+    trainer_alone, (together, working) = _steps(repeat(1), work)[0], _steps(batches, work)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other:
+        try:
+            beside_other = _steps(repeat(1), work)[0]
+        finally:
+            other.kill()
+    return {
+        "of its own speed, the loader keeps": together / loader_alone,
+        "of its own speed, the trainer keeps": together / trainer_alone,
+        "beside any busy process, and no loader, it keeps": beside_other / trainer_alone,
+        "of its time, the trainer spends on its own work": working,
+    }
+
+
+def _steps(batches: Iterator[int], work: int) -> tuple[float, float]:
+    """Steps a second, each of a batch and so many turns of a Python loop, and the loop's share of the time."""
+    sum(islice(batches, 8))  # those that were made ahead must not count
+    steps, working, start = 0, 0.0, time.perf_counter()
+    while (seconds := time.perf_counter() - start) < SECONDS / _PARTS:
         next(batches)
-        total = 0
+        total, began = 0, time.perf_counter()
         for number in range(work):
             total += number & 7
-        steps += 1
-    return steps / seconds
+        steps, working = steps + 1, working + time.perf_counter() - began
+    return steps / seconds, working / seconds

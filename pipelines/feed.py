@@ -13,10 +13,14 @@ from ..shards.reader import UnreadableError
 from .batch import Batch
 from .caching import Caching
 from .costs import Costs
+from .pipeline import Task
 from .pools import Pool
 from .replacing import Replacer
 from .tasks import Share, Tasks
 from .view import View
+
+# The trainer's work leaves the CPU's caches cold for ours, so a task that is made alone costs twice as much.
+_TASKS_AT_ONCE = 8
 
 
 class _Submitted(NamedTuple):
@@ -36,11 +40,13 @@ class Feed:
     replacer: Replacer | None
     costs: Costs
     _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
+    _made: dict[tuple[int, int], tuple[Step, Task]] = field(default_factory=dict)  # and not yet submitted
 
     def batches(self, share: Share, start: int, following: Callable[[int], Share | None]) -> Iterator[Batch]:
         """`following(step)` gives the next epoch's share, once it is planned."""
         if start or any(each.share is not share for each in self._submitted.values()):
             self._discard()
+        self._made.clear()  # they name the cache of the pass before
         plan, _, rank, world_size, _ = share
         self.caching.begin(plan, rank, world_size, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
         for number in range(start, len(plan)):
@@ -68,11 +74,14 @@ class Feed:
         return not self.view.release.store.remote or self.caching.holds_all(following.fields)
 
     def _submit(self, share: Share, number: int) -> None:
-        step, replaced = share.step(number), 0
+        if (share.epoch, number) not in self._made:
+            steps = {n: share.step(n) for n in range(number, len(share.plan))[:_TASKS_AT_ONCE]}
+            self._made = {(share.epoch, n): (step, self.tasks.task(share, n, step)) for n, step in steps.items()}
+        (step, task), replaced = self._made.pop((share.epoch, number)), 0
         if self.replacer:
             step, replaced = self.replacer.mended(step, share.epoch, number)
         self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
-        self.pool.submit(self.tasks.task(share, number, step))
+        self.pool.submit(self.tasks.task(share, number, step) if replaced else task)
 
     def _take(self, share: Share, number: int) -> Batch:
         while True:

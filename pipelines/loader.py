@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -118,6 +119,7 @@ class Loader:
             )
         self._peeks += 1
         self._pass = this_pass = object()
+        exiting = sys.is_finalizing  # by then this module's names may be gone
         try:
             for batch in self._batches():
                 waited, began = time.perf_counter() - began, time.perf_counter()
@@ -146,7 +148,7 @@ class Loader:
                 self._next, self._peeks = (epoch, start), 0
             raise
         finally:
-            if self._pass is this_pass:
+            if self._pass is this_pass and not exiting():
                 self._abandon_pass()
 
     @property

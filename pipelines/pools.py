@@ -1,9 +1,9 @@
 """Running tasks: in worker processes, or in the caller."""
 
 import logging
+import select
 from collections import deque
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
 from typing import Protocol
 
 import cloudpickle
@@ -87,7 +87,6 @@ class ProcessPool:
             self._introduce(each.child)
 
     def submit(self, task: Task) -> None:
-        self._collect(timeout=0)
         taken = {job.slot for job in self._jobs.values()}
         # The first free slot, so that the spare ones stay untouched and cost no memory.
         slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
@@ -97,7 +96,7 @@ class ProcessPool:
     def take(self, epoch: int, step: int) -> Batch:
         job = self._jobs[epoch, step]
         while job.answer is None:
-            self._collect(timeout=None)
+            self._collect()
         del self._jobs[epoch, step]
         if isinstance(job.answer, Failure):
             raise job.answer.rebuilt()
@@ -105,7 +104,7 @@ class ProcessPool:
 
     def discard(self) -> None:
         while any(each.jobs for each in self._workers):  # they are writing to the slots
-            self._collect(timeout=None)
+            self._collect()
         self._jobs.clear()
 
     def close(self) -> None:
@@ -123,17 +122,18 @@ class ProcessPool:
         to.jobs.append(job)
         to.child.send((job.task, job.slot))
 
-    def _collect(self, timeout: float | None) -> None:
-        busy = {each.child.connection: each for each in self._workers if each.jobs}
-        ready = wait(list(busy), timeout) if busy else []
-        for connection, each in busy.items():
-            if connection in ready:
-                try:
-                    answer = connection.recv()
-                except (EOFError, OSError):
-                    self._replace(each)
-                else:
-                    each.jobs.popleft().answer = answer
+    def _collect(self) -> None:
+        """Wait until some worker has answered or died."""
+        busy, sockets = {each.child.connection.fileno(): each for each in self._workers if each.jobs}, select.poll()
+        for descriptor in busy:
+            sockets.register(descriptor, select.POLLIN)
+        for each in [busy[descriptor] for descriptor, _ in sockets.poll()]:
+            try:
+                answer = each.child.connection.recv()
+            except (EOFError, OSError):
+                self._replace(each)
+            else:
+                each.jobs.popleft().answer = answer
 
     def _replace(self, dead: _Worker) -> None:
         fate, jobs = dead.child.fate(), dead.jobs

@@ -18,7 +18,8 @@ def as_tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == BFLOAT16:
         return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
+        fits = value.flags.carray and value.dtype.isnative
+        return torch.from_numpy(value if fits else value.astype(value.dtype.newbyteorder("="), order="C"))
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         return [as_tensor(item) for item in value]
     return value
