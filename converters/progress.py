@@ -28,7 +28,7 @@ def phase(title: str, total: int | None, shown: bool) -> Iterator[Callable[[int]
         def advance(count: int) -> None:
             nonlocal done, last
             done += count
-            if done == total or time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            if (count and done == total) or time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
                 last = time.monotonic()
                 print(f"{title}: {done:,} of {total:,} samples", file=sys.stderr, flush=True)
 
