@@ -19,7 +19,7 @@ import psutil
 
 WORKERS = 2
 _WARM_UP = 12  # batches, so that every buffer has been used once
-ROUNDS = int(os.environ.get("SHARDFEED_BENCH_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("SHARDFEED_BENCH_ROUNDS", "5"))
 SECONDS = float(os.environ.get("SHARDFEED_BENCH_SECONDS", "4"))
 
 PEERS_PYTHON = Path(__file__).parents[1] / ".venv-peers/bin/python"
