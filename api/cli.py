@@ -1,5 +1,6 @@
 """The `shardfeed` command."""
 
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -56,3 +57,5 @@ def main() -> None:
     except ShardfeedError as error:
         print("error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # the collection at exit would take a tenth of a second, and frees nothing that matters

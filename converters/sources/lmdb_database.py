@@ -1,5 +1,6 @@
 """What all LMDB layouts share: opening the database safely, and the frame of a source."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -56,10 +57,13 @@ def opened(path: Path) -> Iterator[Database]:
     """`path` is the data file. Nothing is created beside it, not even a lock."""
     import lmdb
 
+    # Values are read in no order. Reading ahead is over ten times as fast, but only if what it brings stays in memory.
+    size = path.stat().st_size if path.exists() else 0
+    fits = size < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
     try:
-        with lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=False) as environment:
+        with lmdb.open(str(path), subdir=False, readonly=True, lock=False, readahead=fits) as environment:
             # LMDB maps the file and trusts it: touching a page past its end would kill the process.
-            statistics, size = environment.stat(), path.stat().st_size
+            statistics = environment.stat()
             needed = (environment.info()["last_pgno"] + 1) * statistics["psize"]
             if size < needed:
                 raise ShardfeedError(f"{path} is cut: it has {size:,} of its {needed:,} bytes. Copy it again.")

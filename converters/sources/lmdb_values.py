@@ -86,6 +86,8 @@ class Folder2LmdbSource(_ValuesSource):
     bookkeeping = (b"__keys__", b"__len__", b"__classnum__")
 
     def identity(self, value: memoryview) -> int | str | None:
+        if pair := pickles.plain_pair(value):
+            return pair[1]
         labels = self._unpacked(bytes(value))[1]
         if labels and isinstance(labels[0], float):
             return int(labels[0]) if labels[0].is_integer() and abs(labels[0]) < 2**53 else None
@@ -102,7 +104,9 @@ class Folder2LmdbSource(_ValuesSource):
         return catalog
 
     def sample(self, database: Database, entry: Entry) -> Sample:
-        image, labels = self._unpacked(database[entry["_key"]])
+        if pair := pickles.plain_pair(value := database[entry["_key"]]):
+            return Sample({"image": value[pair[0]]})
+        image, labels = self._unpacked(value)
         if isinstance(image, np.ndarray):  # raw pixels
             images.check_pixels(image.shape[1], image.shape[0], self.reading.limits.max_pixels)
             image = images.encode(image, "png", 100)
@@ -144,8 +148,6 @@ def as_image(value: Any) -> Any:
 
 
 def _as_labels(label: Any) -> list[Any]:
-    if type(label) is int and abs(label) < 10**18:
-        return [label]
     labels = (
         label.reshape(-1).tolist() if isinstance(label, np.ndarray) else label if isinstance(label, list) else [label]
     )

@@ -24,7 +24,7 @@ _TUPLES = {"EMPTY_TUPLE": 0, "TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3}
 
 # (bytes, int) as Python 3 writes it: what comes before the bytes, and what after.
 _PAIR_START = re.compile(rb"\x80[\3-\5](?:\x95.{8})?B(.{4})", re.DOTALL)
-_PAIR_END = re.compile(rb"(?:\x95.{8})?(?:\x94|q\0)(?:K(.)|M(..)|J(.{4}))\x86(?:\x94|q\1)\.", re.DOTALL)
+_PAIR_END = re.compile(rb"(?:\x95.{8})?(?:\x94|q\x00)(?:K(.)|M(..)|J(.{4}))\x86(?:\x94|q\x01)\.", re.DOTALL)
 
 
 @dataclass
@@ -36,17 +36,21 @@ class _Pending:
 
 def load(data: bytes, max_nesting: int) -> Any:
     """Numbers, text, bytes, lists (also for tuples), dicts and numeric NumPy arrays. Anything else is a `DataError`."""
-    # Nearly every value of a folder2lmdb is such a pair, and the long way takes ten times as long.
-    if (start := _PAIR_START.match(data)) and (
-        end := _PAIR_END.fullmatch(data, start.end() + int.from_bytes(start[1], "little"))
-    ):
-        label = int.from_bytes(end[1] or end[2] or end[3], "little", signed=bool(end[3]))
-        return [data[start.end() : end.start()], label]
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd escapes in text
             return _finished(_run(data), max_nesting, {})
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"the pickle is cut or corrupt ({str(error)[:80]})") from None
+
+
+def plain_pair(data: bytes | memoryview) -> tuple[slice, int] | None:
+    """Where the bytes lie, and the number, if `data` is the pickle of such a pair. `load` takes ten times as long."""
+    if (start := _PAIR_START.match(data)) and (
+        end := _PAIR_END.fullmatch(data, start.end() + int.from_bytes(start[1], "little"))
+    ):
+        number = int.from_bytes(end[1] or end[2] or end[3], "little", signed=bool(end[3]))
+        return slice(start.end(), end.start()), number
+    return None
 
 
 def _run(data: bytes) -> Any:

@@ -96,7 +96,11 @@ def test_plain_pickles_load_as_pickle_loads_them(value, protocol):
 
 @given(st.binary(min_size=250, max_size=300), st.integers(-(2**33), 2**33), st.integers(2, 5))
 def test_the_short_cut_for_pairs_agrees(image, label, protocol):
-    assert pickles.load(pickle.dumps((image, label), protocol), 64) == [image, label]
+    data = pickle.dumps((image, label), protocol)
+    pair = pickles.plain_pair(memoryview(data))
+    assert pickles.load(data, 64) == [image, label]
+    assert bool(pair) == (protocol > 2 and len(image) > 255 and -(2**31) <= label < 2**31)
+    assert not pair or (data[pair[0]], pair[1]) == (image, label)
 
 
 def test_an_unknown_layout_shows_keys_and_format_overrides(tmp_path):
