@@ -35,9 +35,9 @@ def verify(
         sys.stderr.isatty() if progress is None else progress,
     )
     opened = Release(store_at(release))
-    opened.check_id(release_id)
+    opened.check_stated_id(release_id)
     with phase("Checking", opened.manifest.counts["samples"], shown) as advance:
-        check_files(opened, not sizes_only, advance)
+        check_files(opened, opened.manifest.stored_files(), not sizes_only, advance)
     if against is not None:
         check_source(opened, against, store_at, (image_root and os.path.abspath(image_root)) or None, workers, shown)
     return Converted.of(opened.manifest)

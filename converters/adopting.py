@@ -1,7 +1,11 @@
 """`index`: making a release of plain tar shards where they are, without rewriting them."""
 
 import hashlib
+import logging
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from itertools import pairwise
@@ -13,21 +17,30 @@ import pyarrow as pa
 from ..shards.errors import DataError, ShardfeedError, check_choice, check_integer, listed
 from ..shards.fields import Member
 from ..shards.index import as_numpy
-from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Shard
+from ..shards.manifest import MANIFEST, SKIPPED, Shard
+from ..shards.release import manifest_if_any, read_manifest
 from ..shards.sealing import seal
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
+from ..shards.storage.store import CLAIM, UNFINISHED, Store
 from ..shards.writer import MemberTable, WrittenShard
-from .conversion import Converted, DamagedSourceError, checked_catalog
+from .contents import tables_of
+from .conversion import AllDamagedError, Converted, DamagedSourceError, checked_catalog
+from .driver import run_jobs
 from .entries import each, identity_names, index_rows, key_of
 from .executors import local_executor
 from .options import Limits, Reading
+from .overlap import check_harmless
 from .packing import too_large
-from .preparing import validated
+from .preparing import check_size, validated
 from .progress import phase
 from .source import Damage
 from .sources.webdataset import WebDatasetSource
+from .swap import STAGED, swap
+from .watch import watching
+
+_log = logging.getLogger("shardfeed")
 
 
 def index(
@@ -61,40 +74,67 @@ def index(
     store = open_store(out, storage_options, Retry(attempts))
     source = WebDatasetSource.at(shards, reading, partial(open_store, options=storage_options, retry=Retry(attempts)))
     paths = source.paths_from(store)
-    if not overwrite and (taken := [name for name in (MANIFEST, INDEX, IDENTITIES, SKIPPED) if store.stat(name)]):
-        raise ShardfeedError(f"{store.where()} holds {listed(taken)}. Choose another place, or pass --overwrite.")
+    _check_destination(store, source, overwrite)
+    _warn_if_owned(source, store)
 
     with phase("Listing the shards", None, shown):
         catalog = checked_catalog(source.catalog())
     bounds = np.searchsorted(as_numpy(catalog.entries["_shard"]), np.arange(len(paths) + 1)).tolist()
-    jobs = (
-        (n, partial(_adopt, source, n, paths[n], catalog.entries.take(np.arange(start, end)), start))
-        for n, (start, end) in enumerate(pairwise(bounds))
-        if end > start
-    )
-    parts: dict[int, WrittenShard] = {}
-    damage = list(catalog.damage)
-    with phase("Checking", len(catalog.entries), shown) as advance:
-        for number, (parts[number], bad) in local_executor(workers)(jobs, len(set(bounds)) - 1):
-            damage += bad
-            advance(bounds[number + 1] - bounds[number])
-    damage.sort(key=Damage.order)
+    samples = {number: end - start for number, (start, end) in enumerate(pairwise(bounds)) if end > start}
+
+    def job(number: int) -> Callable[[], tuple[WrittenShard, list[Damage]]]:
+        entries = catalog.entries.take(np.arange(bounds[number], bounds[number + 1]))
+        return partial(_adopt, source.for_entries(entries), number, paths[number], entries, bounds[number])
+
+    results = dict(watching(run_jobs("Checking", samples, job, local_executor(workers), shown), catalog))
+    parts = [results[number][0] for number in sorted(results) if results[number][0].shard.samples]
+    damage = sorted([*catalog.damage, *(item for _, bad in results.values() for item in bad)], key=Damage.order)
+    if not parts:
+        raise AllDamagedError(damage)
     if damage and on_error == "fail":
         raise DamagedSourceError(damage, "Nothing was written. Add --on-error skip to index the rest.")
 
+    made = {"shardfeed": version("shardfeed"), "source": {"format": source.format}, "adopted": reading.to_json()}
     with store.writing():
-        store.delete([MANIFEST, SKIPPED])
-        made = {"shardfeed": version("shardfeed"), "source": {"format": source.format}, "adopted": reading.to_json()}
+        _check_destination(store, source, overwrite)  # again, since reading the shards may have taken hours
+        prefix = STAGED if store.stat(MANIFEST) else ""
+        if overwrite:
+            store.delete(name for name, _ in store.list(UNFINISHED))
         manifest = seal(
-            store.creating,
-            lambda: (parts[number] for number in sorted(parts) if parts[number].shard.samples),
+            lambda name: store.creating(prefix + name),
+            lambda: parts,
             names=identity_names(catalog.entries),
-            made=made,
+            made=made | {"limits": asdict(limits)},
             skipped=[{"key": item.key, "reason": item.reason} for item in damage],
             **layout,
         )
+        if prefix:
+            swap(store)
+        elif not damage:
+            store.delete([SKIPPED])
         store.tidy()
     return Converted.of(manifest)
+
+
+def _check_destination(store: Store, source: WebDatasetSource, overwrite: bool) -> None:
+    """The index may lie beside the shards, so only the files that it replaces must be apart from them."""
+    taken = [name for name in tables_of(manifest_if_any(store)) if store.stat(name)]
+    check_harmless(store, taken, source.inputs())
+    if store.stat(CLAIM) and not store.stat(MANIFEST):
+        raise ShardfeedError(f"{store.where()} holds an unfinished conversion. Finish it, or choose another place.")
+    if taken and not overwrite:
+        remedy = "pass --overwrite" if manifest_if_any(store) else "move that away"
+        raise ShardfeedError(f"{store.where()} holds {listed(taken)}. Choose another place, or {remedy}.")
+
+
+def _warn_if_owned(source: WebDatasetSource, out: Store) -> None:
+    for store in {store for store, _ in source.inputs() if store.address().path.name == "shards"}:
+        with suppress(ShardfeedError):
+            if store.address("..") != out.address() and not read_manifest(store, f"../{MANIFEST}").adopted:
+                _log.warning(
+                    f"The shards in {store.where()} belong to the release above, and go when that is overwritten. "
+                    "`shardfeed convert` makes a release that stands alone."
+                )
 
 
 def _adopt(
@@ -105,9 +145,11 @@ def _adopt(
         try:
             if reason := too_large(entry, limits):
                 raise DataError(reason)
+            stored = list(source.members(entry))
+            check_size((content for _, content, _ in stored), limits)
             members = [
                 (field, content if isinstance(content, Member) else validated(content, limits), offset)
-                for field, content, offset in source.members(entry)
+                for field, content, offset in stored
             ]
         except DataError as error:
             damage.append(Damage(entry["source_key"], str(error)))

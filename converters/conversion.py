@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -11,19 +11,22 @@ import pyarrow as pa
 
 from ..shards.errors import DataError, ShardfeedError, differences, listed
 from ..shards.images import codec_versions
+from ..shards.index import as_numpy
 from ..shards.manifest import FORMAT, Manifest
 from ..shards.sealing import seal
 from ..shards.storage.store import Store
 from ..shards.writer import WrittenShard
 from . import entries
 from .arranging import arrange
-from .destination import Destination
+from .driver import Driver, NothingLeftError, run_jobs
 from .executors import Executor
 from .options import Options, Reading
+from .overlap import Input
 from .packing import DIGEST_RANGE, ShardTask
 from .progress import phase
 from .selecting import wanted_rows
-from .source import Catalog, Damage, Source
+from .source import Catalog, Damage, Source, narrowed
+from .watch import SourceChangedError, watching
 
 _DAMAGE_SHOWN = 20
 _log = logging.getLogger("shardfeed")
@@ -42,6 +45,11 @@ class DamagedSourceError(DataError):
         if count > _DAMAGE_SHOWN:
             lines.append(f"  and {count - _DAMAGE_SHOWN:,} more")
         return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
+
+
+class AllDamagedError(DamagedSourceError, NothingLeftError):
+    def __init__(self, damage: list[Damage], advice: str = "No sound sample is left. Check the source.") -> None:
+        super().__init__(damage, advice)
 
 
 @dataclass(frozen=True)
@@ -63,12 +71,21 @@ class Converted:
         )
 
 
-class Conversion:
+class Conversion(Driver):
     def __init__(
-        self, source: Source, store: Store, reading: Reading, options: Options, executor: Executor, progress: bool
+        self,
+        source: Source,
+        out: Store,
+        reading: Reading,
+        options: Options,
+        executor: Executor,
+        progress: bool,
+        inputs: Sequence[Input] = (),
+        skip_damage: bool = False,
+        overwrite: bool = False,
     ) -> None:
         self._source, self._options, self._limits = source, options, reading.limits
-        self._executor, self._progress = executor, progress
+        self._executor, self._progress, self._skip_damage = executor, progress, skip_damage
         with phase("Listing the source", None, progress):
             self._catalog = checked_catalog(source.catalog())
         table = self._catalog.entries
@@ -80,15 +97,10 @@ class Conversion:
         recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **reading.to_json(), **options.to_json()}
         if options.reencodes:
             recipe["codecs"] = codec_versions()
-        self._destination = Destination(store, recipe)
+        super().__init__(out, recipe, inputs, overwrite)
 
-    def run(self, skip_damage: bool, overwrite: bool) -> Manifest:
-        with self._destination.store.writing():
-            manifest = None if overwrite else self._finished_before(skip_damage)
-            if manifest is None:
-                finished = self._resumable(overwrite)
-                manifest = self._seal(finished | self._write_shards(finished), skip_damage)
-            self._destination.tidy(manifest)
+    def run(self) -> Manifest:
+        manifest = super().run()
         for name, field in manifest.fields.items():
             if field.kind == "image" and len(field.extensions) > 1:
                 _log.warning(
@@ -103,41 +115,45 @@ class Conversion:
         damage = [*self._catalog.damage, *(item for receipt in receipts.values() for item in receipt.damage)]
         return [receipts[number].written.rows for number in sorted(receipts)], damage
 
-    def _finished_before(self, skip_damage: bool) -> Manifest | None:
-        manifest = self._destination.finished_before()
-        if manifest is None:
-            return None
-        store = self._destination.store
-        if manifest.counts["skipped"] and (changes := differences(manifest.made["limits"], asdict(self._limits))):
-            raise self._destination.occupied(f"another release ({changes})")
+    def size(self) -> int:
+        sizes = as_numpy(self._catalog.entries["size"]).clip(0, self._limits.max_record_size)
+        return 0 if self._options.reencodes else sum(int(sizes[rows].sum()) for rows in self._shards)
+
+    def confirm(self, manifest: Manifest) -> None:
+        skipped = manifest.counts["skipped"]
+        if skipped and (changes := differences(manifest.made["limits"], asdict(self._limits))):
+            raise self.destination.occupied(f"another release ({changes})")
         digest = sum(self._source_digests(range(len(self._shards))).values()) % DIGEST_RANGE
         if f"{digest:032x}" != manifest.made["source"]["digest"]:
-            raise self._destination.occupied("another release (the source has changed)")
-        sizes = dict(store.list())
-        if lost := [file.path for file in (*manifest.files, *manifest.shards) if sizes.get(file.path) != file.size]:
-            raise self._destination.occupied(f"this release, but with {listed(lost, limit=3)} cut or missing")
-        if manifest.counts["skipped"] and not skip_damage:
-            advice = f"{store.where()} was finished without them. Pass --on-error skip to accept that."
+            raise self.destination.occupied("another release (the source has changed)")
+        if skipped and not self._skip_damage:
+            advice = f"{self.out.where()} was finished without them. Pass --on-error skip to accept that."
             raise DamagedSourceError([Damage(**entry) for entry in manifest.skipped], advice)
-        return manifest
 
-    def _resumable(self, overwrite: bool) -> dict[int, int]:
-        """Claim the destination, and return the source digests of the shards that need not be written again."""
-        destination, stamp = self._destination, self._catalog.stamp
-        finished = destination.finished_shards(len(self._shards), self._limits) if destination.claim(overwrite) else {}
-        if finished and not destination.source_vouched_for(stamp) and self._source_digests(finished) != finished:
-            if not overwrite:
-                raise destination.occupied("an unfinished conversion, and the source has changed since")
-            destination.clear([name for name, _ in destination.store.list()])
-            destination.claim(overwrite)
-            finished = {}
-        self._destination = destination.vouch_for_source(stamp)
-        return finished
-
-    def _write_shards(self, finished: dict[int, int]) -> dict[int, int]:
+    def write(self, resuming: bool) -> Manifest:
+        finished = self._still_valid() if resuming else {}
+        self.destination = self.destination.vouch_for_source(self._catalog.stamp)
         title = f"Converting ({len(finished)} of {len(self._shards)} shards were done)" if finished else "Converting"
         numbers = [number for number in range(len(self._shards)) if number not in finished]
-        return self._for_shards(title, numbers, lambda task: task.write)
+        try:
+            return self._seal(finished | self._for_shards(title, numbers, lambda task: task.write))
+        except SourceChangedError:
+            self.destination.vouch_for_source(None)  # if the source is put back, the shards must still be compared
+            raise
+
+    def _still_valid(self) -> dict[int, int]:
+        """The source digests of the shards that an earlier run wrote, and that need not be written again."""
+        destination = self.destination
+        finished = destination.finished_shards(len(self._shards), self._limits)
+        if not finished or destination.source_vouched_for(self._catalog.stamp):
+            return finished
+        if self._source_digests(finished) == finished:
+            return finished
+        if not self.overwrite:
+            raise destination.occupied("an unfinished conversion, and the source has changed since")
+        destination.clear()
+        destination.put_claim()
+        return {}
 
     def _source_digests(self, numbers: Iterable[int]) -> dict[int, int]:
         return self._for_shards("Comparing with the source", list(numbers), lambda task: task.source_digest)
@@ -145,37 +161,38 @@ class Conversion:
     def _for_shards(
         self, title: str, numbers: list[int], job: Callable[[ShardTask], Callable[[], Any]]
     ) -> dict[int, Any]:
-        results = {}
-        with phase(title, sum(len(self._shards[number]) for number in numbers), self._progress) as advance:
-            for number, result in self._executor(((n, job(self._task(n))) for n in numbers), len(numbers)):
-                results[number] = result
-                advance(len(self._shards[number]))
-        return results
+        samples = {number: len(self._shards[number]) for number in numbers}
+        results = run_jobs(title, samples, lambda number: job(self._task(number)), self._executor, self._progress)
+        return dict(watching(results, self._catalog))
 
     def _task(self, number: int) -> ShardTask:
         rows = self._shards[number]
         taken = self._catalog.entries.take(rows)
-        return ShardTask(number, self._source, taken, rows, self._options, self._limits, self._destination)
+        source = narrowed(self._source, taken)
+        return ShardTask(number, source, taken, rows, self._options, self._limits, self.destination)
 
-    def _seal(self, source_digests: dict[int, int], skip_damage: bool) -> Manifest:
-        damage, digest = list(self._catalog.damage), 0
+    def _seal(self, source_digests: dict[int, int]) -> Manifest:
+        damage, digest, samples = list(self._catalog.damage), 0, 0
         for number in range(len(self._shards)):
-            receipt = self._destination.receipt(number)
+            receipt = self.destination.receipt(number)
             if receipt.source_digest != source_digests[number]:
-                raise self._destination.lost()
+                raise self.destination.lost()
             damage += receipt.damage
             digest += receipt.source_digest
+            samples += receipt.written.shard.samples
         damage.sort(key=Damage.order)
-        if damage and not skip_damage:
+        if not samples:
+            raise AllDamagedError(damage)
+        if damage and not self._skip_damage:
             raise self._unfinished_by(damage)
 
         def written() -> Iterator[WrittenShard]:
-            parts = (self._destination.receipt(number).written for number in range(len(self._shards)))
+            parts = (self.destination.receipt(number).written for number in range(len(self._shards)))
             return (part for part in parts if part.shard.samples)
 
         source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:032x}"}
         return seal(
-            self._destination.create,
+            self.destination.create,
             written,
             names=entries.identity_names(self._catalog.entries),
             run_length=self._options.run_length,
@@ -183,7 +200,7 @@ class Conversion:
             made={
                 "shardfeed": version("shardfeed"),
                 "source": source,
-                "recipe": self._destination.recipe,
+                "recipe": self.destination.recipe,
                 "limits": asdict(self._limits),
             },
             skipped=[{"key": item.key, "reason": item.reason} for item in damage],
@@ -192,7 +209,7 @@ class Conversion:
     def _unfinished_by(self, damage: list[Damage]) -> DamagedSourceError:
         advice = "All else is converted, but there is no release yet. Add --on-error skip to finish it without them."
         if len(damage) > _DAMAGE_SHOWN:
-            advice = f"The whole list is in {self._destination.save_damage(damage)}.\n{advice}"
+            advice = f"The whole list is in {self.destination.save_damage(damage)}.\n{advice}"
         return DamagedSourceError(damage, advice)
 
 
@@ -203,7 +220,7 @@ def checked_catalog(catalog: Catalog) -> Catalog:
         _log.warning(warning)
     if len(catalog.entries) == 0:
         if catalog.damage:
-            raise DamagedSourceError(catalog.damage, "No sound sample is left to convert. Check the source.")
+            raise AllDamagedError(catalog.damage)
         raise ShardfeedError("The source holds no samples. Check its path, and --format.")
     catalog.entries = entries.standardised(catalog.entries).combine_chunks()
     return catalog

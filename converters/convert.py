@@ -10,12 +10,11 @@ from ..shards.errors import ShardfeedError, check_choice, check_integer
 from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
-from ..shards.storage.store import Store
 from .cluster import on_ray
 from .conversion import Conversion, Converted
-from .destination import check_apart
 from .executors import early_executor
 from .options import Limits, Options, Reading, sides
+from .overlap import Input, check_apart
 from .source import Source
 from .sources.aligned import AlignedSource
 from .sources.detect import OpenStore, open_source
@@ -95,30 +94,26 @@ def convert(
     if workers is not None:
         check_integer("workers", workers, minimum=0)
 
-    source = opened_source(source, reading, store_at, store)
+    source, inputs = opened_source(source, reading, store_at)
+    check_apart(store, inputs)  # before the source is listed, which can take long
+    shown = sys.stderr.isatty() if progress is None else progress
     with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
-        conversion = Conversion(
-            source, store, reading, options, run, sys.stderr.isatty() if progress is None else progress
-        )
-        return Converted.of(conversion.run(skip_damage=on_error == "skip", overwrite=overwrite))
+        conversion = Conversion(source, store, reading, options, run, shown, inputs, on_error == "skip", overwrite)
+        return Converted.of(conversion.run())
 
 
 def opened_source(
-    given: Location | Source | Mapping[str, Location | Source],
-    reading: Reading,
-    store_at: OpenStore,
-    out: Store | None = None,
-) -> Source:
-    """It must lie apart from `out`."""
+    given: Location | Source | Mapping[str, Location | Source], reading: Reading, store_at: OpenStore
+) -> tuple[Source, list[Input]]:
+    """The source, and the files and folders that it is known to read."""
     if isinstance(given, Source):
-        return given
+        return given, []
     if isinstance(given, Mapping):
-        return AlignedSource({field: opened_source(each, reading, store_at, out) for field, each in given.items()})
+        parts = {field: opened_source(each, reading, store_at) for field, each in given.items()}
+        source = AlignedSource({field: part for field, (part, _) in parts.items()})
+        return source, [each for _, inputs in parts.values() for each in inputs]
     found = open_source(given, reading, store_at)
-    places = [os.fspath(given)]
-    if isinstance(found, WebDatasetSource):  # braces can hide a folder's name
-        places += [store.where(name) for store, name in found.shards if store is not None]
-    for place in places:
-        if out and not place.startswith("pipe:"):
-            check_apart(store_at(place), out)
-    return found
+    inputs = [] if os.fspath(given).startswith("pipe:") else [Input(store_at(os.fspath(given)))]
+    if isinstance(found, WebDatasetSource):  # braces can hide a folder's name, and tars can be links
+        inputs += found.inputs()
+    return found, inputs

@@ -1,4 +1,4 @@
-"""The place that a conversion writes to: what may be there already, and whose it is.
+"""The place that a command writes a release to: claiming it, and the notes from which a later run resumes.
 
 A conversion claims the place by writing its recipe (a digest of the catalog, and the options) to one file. All runs
 of one recipe write the same bytes, so they may overlap and resume each other. Buckets have no locks, so files are
@@ -8,82 +8,67 @@ Two sources can have one catalog and other content, so a second file has the sou
 
 import hashlib
 import json
-import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import IO, Any
 
 from ..shards.errors import DataError, ShardfeedError, differences, listed
-from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SHARD_PATH, SKIPPED, SUMS, Manifest
-from ..shards.publishing import PUBLISHED
+from ..shards.manifest import MANIFEST, SHARD_PATH, Manifest
 from ..shards.storage.retry import MissingError
 from ..shards.storage.store import CLAIM, UNFINISHED, Store
+from .contents import TABLES, file_sizes, is_note
 from .options import Limits
 from .receipts import Receipt
 from .source import Damage
 
-_OVERWRITE = "Choose another place, or pass --overwrite"
+
+class OccupiedError(ShardfeedError):
+    """The destination holds something that only --overwrite may replace."""
 
 
 @dataclass(frozen=True)
 class Destination:
     store: Store
     recipe: dict[str, Any]
+    prefix: str = ""  # before the names of the release's files: `STAGED` while the release to be replaced is there
     vouched: bytes | None = None  # what `vouch_for_source` wrote
 
-    def manifest(self) -> Manifest | None:
-        """Of the release that is here, if it can be read."""
-        try:
-            return Manifest.from_bytes(self.store.read(MANIFEST), self.store.where(MANIFEST))
-        except (MissingError, DataError):
-            return None
+    def is_ours(self) -> bool:
+        """Whether a run of this recipe has claimed the place."""
+        return bool(self._claimed() == self.recipe)
 
-    def finished_before(self) -> Manifest | None:
-        """The release that is here, if this recipe made it. Raises if another did."""
-        if not self.store.stat(MANIFEST):
-            return None
-        if (manifest := self.manifest()) is None:
-            raise self.occupied("a manifest.json that is damaged or not shardfeed's")
-        if manifest.made.get("recipe") != self.recipe:
-            raise self.occupied(f"another release ({self._changes(manifest.made.get('recipe'))})")
-        return manifest
-
-    def claim(self, overwrite: bool) -> bool:
-        """Make the place ours. True if an earlier run of this recipe had claimed it."""
-        claimed, names = self._claimed(), [name for name, _ in self.store.list()]
-        if claimed == self.recipe:
-            # Half-written files of a killed run would take the room that a full disk has just been given.
-            self.store.delete(name for name in names if _unfinished(name) and name.endswith(".tmp"))
-            self.store.delete([MANIFEST] if overwrite else [])
-            return True
-        if overwrite:
-            self.clear(names)
-        elif claimed is not None:
-            raise self.occupied(f"another unfinished conversion ({self._changes(claimed)})")
-        elif others := sorted(name for name in names if not _harmless(name)):
+    def check_vacant(self, names: Iterable[str]) -> None:
+        if (claimed := self._claimed()) == self.recipe:
+            return
+        if claimed is not None:
+            raise self.occupied(f"another unfinished conversion ({self.changes_from(claimed)})")
+        if others := sorted(name for name in names if not _harmless(name)):
             raise self.occupied(listed(others, limit=3))
-        self.put_claim()
-        return False
+
+    def clear(self) -> None:
+        """Remove what other runs have left unfinished. A release that is here stays."""
+        names = file_sizes(self.store)
+        if CLAIM in names:
+            # A claim of nobody's stops the run that held it, and still marks the shards as shardfeed's own.
+            self.store.write(CLAIM, b"{}")
+        self.store.delete(name for name in names if is_note(name) and name != CLAIM)
+        if MANIFEST not in names:
+            self.store.delete(name for name in names if name in TABLES or SHARD_PATH.fullmatch(name))
+        self.store.delete([CLAIM])
 
     def put_claim(self) -> None:
         with self.store.scratch() as file:
             file.write(json.dumps(self.recipe).encode())
             if not self.store.put(CLAIM, file, replace=False):
-                self._check_claim()
+                self.check_claim()
 
-    def clear(self, names: list[str]) -> None:
-        """Remove those of `names` that a release or a conversion consists of."""
-        published = (*PUBLISHED, SUMS) if (manifest := self.manifest()) and manifest.published else ()
-        # These two go first, so that a kill leaves nothing that passes for a release or invites a resume.
-        self.store.delete([MANIFEST, CLAIM])
-        ours = (INDEX, IDENTITIES, SKIPPED, *published)
-        self.store.delete(name for name in names if name in ours or SHARD_PATH.fullmatch(name) or _unfinished(name))
-
-    def occupied(self, by: str) -> ShardfeedError:
-        return ShardfeedError(f"{self.store.where()} holds {by}. {_OVERWRITE} to write a release there anyway.")
+    def occupied(self, by: str) -> OccupiedError:
+        return OccupiedError(
+            f"{self.store.where()} holds {by}. "
+            "Choose another place, or pass --overwrite to write a release there anyway."
+        )
 
     def lost(self) -> ShardfeedError:
         return ShardfeedError(
@@ -92,10 +77,10 @@ class Destination:
         )
 
     def commit(self, name: str, file: IO[bytes]) -> None:
-        self._check_claim()
-        if not self.store.put(name, file, replace=False):
-            self._check_claim()
-            self.store.put(name, file)
+        self.check_claim()
+        if not self.store.put(self.prefix + name, file, replace=False):
+            self.check_claim()
+            self.store.put(self.prefix + name, file)
 
     @contextmanager
     def create(self, name: str) -> Iterator[IO[bytes]]:
@@ -106,7 +91,7 @@ class Destination:
     def save_receipt(self, number: int, receipt: Receipt) -> None:
         with self.store.scratch() as file:
             file.write(receipt.to_bytes())
-            self._check_claim()
+            self.check_claim()
             self.store.put(self._note(f"{number:06d}.receipt"), file)
 
     def receipt(self, number: int) -> Receipt:
@@ -129,7 +114,7 @@ class Destination:
 
     def finished_shards(self, count: int, limits: Limits) -> dict[int, int]:
         """The source digests of the shards that an earlier run finished, by number."""
-        sizes = dict(self.store.list())
+        sizes = file_sizes(self.store)
         digests = {}
         for number in range(count):
             if self._note(f"{number:06d}.receipt") in sizes:
@@ -138,7 +123,8 @@ class Destination:
                 except DataError:
                     continue
                 shard = receipt.written.shard
-                if receipt.holds_under(limits) and (not shard.samples or sizes.get(shard.path) == shard.size):
+                whole = not shard.samples or sizes.get(self.prefix + shard.path) == shard.size
+                if whole and receipt.holds_under(limits):
                     digests[number] = receipt.source_digest
         return digests
 
@@ -152,11 +138,12 @@ class Destination:
         self.store.write(self._note("source"), mark)
         return replace(self, vouched=mark)
 
-    def tidy(self, manifest: Manifest) -> None:
-        """Remove our notes, and shards that the finished release does not list."""
-        kept = {shard.path for shard in manifest.shards}
-        names = [name for name, _ in self.store.list()]
-        self.store.delete(n for n in names if _unfinished(n) or (SHARD_PATH.fullmatch(n) and n not in kept))
+    def tidy(self, manifest: Manifest | None) -> None:
+        """Remove our notes, and the shards that `manifest`, the release that is here, does not list."""
+        kept = {shard.path for shard in manifest.shards} if manifest else set()
+        names = [name for name in file_sizes(self.store) if name != CLAIM]
+        self.store.delete(name for name in names if is_note(name) or (SHARD_PATH.fullmatch(name) and name not in kept))
+        self.store.delete([CLAIM])
 
     def _claimed(self) -> Any:
         for _ in range(self.store.retry.attempts):
@@ -168,7 +155,7 @@ class Destination:
                 continue
         return {}
 
-    def _check_claim(self) -> None:
+    def check_claim(self) -> None:
         # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
         if not any(self._claimed() == self.recipe and self._still_vouched() for _ in range(3)):
             raise self.lost()
@@ -186,28 +173,15 @@ class Destination:
         recipe = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:16]
         return f"{UNFINISHED}/{recipe}-{name}"
 
-    def _changes(self, other: Any) -> str:
+    def changes_from(self, other: Any) -> str:
         if not isinstance(other, dict) or other.get("catalog") != self.recipe["catalog"]:
             return "of another source, or the source has changed"
         return differences(other, self.recipe)
-
-
-def check_apart(source: Store, out: Store) -> None:
-    origin, place = (each.where() if each.remote else os.path.realpath(each.where()) for each in (source, out))
-    if Path(place).is_relative_to(origin) or Path(origin).is_relative_to(place):
-        raise ShardfeedError(
-            f"The release {place} and the source {origin} overlap, and a source is never written to. "
-            "Put the release in a folder of its own, outside the source."
-        )
 
 
 def _mark(stamp: str) -> bytes:
     return hashlib.sha256(ascii(stamp).encode()).hexdigest().encode()
 
 
-def _unfinished(name: str) -> bool:
-    return name.startswith(f"{UNFINISHED}/")
-
-
 def _harmless(name: str) -> bool:
-    return _unfinished(name) or name == ".DS_Store" or name.startswith("lost+found/")
+    return is_note(name) or name == ".DS_Store" or name.startswith("lost+found/")

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..shards.errors import ShardfeedError, check_choice, check_integer
+from ..shards.manifest import DEFAULT_MAX_RECORD_SIZE
 
 ENCODINGS = ("jpg", "png", "webp")
 
@@ -14,7 +15,7 @@ class Limits:
     """A sample beyond one of these is a bad record. They change no bytes, so a resumed run may raise them."""
 
     max_pixels: int = 250_000_000
-    max_record_size: int = 256_000_000
+    max_record_size: int = DEFAULT_MAX_RECORD_SIZE
     max_nesting: int = 64
 
     def __post_init__(self) -> None:

@@ -1,13 +1,16 @@
 """From a source's sample to the members that are stored: validated, and resized or re-encoded where asked."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
 from ..shards import images
 from ..shards.errors import DataError, ShardfeedError
 from ..shards.fields import Member
+from ..shards.members import unpacked_size
 from ..shards.resampling import resize, size_with_short_side
+from ..shards.sizes import check_unpacked
 from .options import Limits, Options
 from .source import Sample
 
@@ -17,6 +20,7 @@ _RESOLUTION = re.compile(r"r\d+")
 
 def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Member]:
     """Raises `DataError` if the sample is unsound."""
+    check_size(sample.fields.values(), limits)
     members = {}
     for field, content in sample.fields.items():
         try:
@@ -31,6 +35,12 @@ def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Membe
         except DataError as error:
             raise DataError(f"{field}: {error}" if len(sample.fields) > 1 else str(error)) from None
     return members
+
+
+def check_size(contents: Iterable[bytes | Member], limits: Limits) -> None:
+    """Raises `DataError` if one sample's members unpack to more than the limit."""
+    sizes = (len(each) if isinstance(each, bytes) else unpacked_size(each.kind, each.data) for each in contents)
+    check_unpacked(sum(sizes), limits.max_record_size)
 
 
 def validated(data: bytes, limits: Limits) -> Member:

@@ -43,7 +43,7 @@ def command(manifest: Manifest) -> str:
     options |= {"on_error": "skip" if manifest.counts["skipped"] else "fail"}
     options |= {"format": "frames"} if format == "frames" else {}
     options = {name: value for name, value in options.items() if value != defaults.get(name)}
-    if "adopted" in made:
+    if manifest.adopted:
         return _line(["index", "SHARDS", "OUT"], options)
     sources = [f"{name}=SOURCE_{name.upper()}" for name in format] if isinstance(format, dict) else ["SOURCE"]
     line = _line(["convert", *sources, "OUT"], options)
@@ -60,7 +60,7 @@ def check_source(
 ) -> None:
     """Convert the source again, writing nothing, and compare every member's checksum and every column."""
     manifest = release.manifest
-    if "limits" not in manifest.made:
+    if manifest.adopted or "source" not in manifest.made:
         raise ShardfeedError("Only a converted release has a source to compare with. Check its parent, or its shards.")
     recipe, format = manifest.made["recipe"], manifest.made["source"]["format"]
     settings: dict[str, Any] = {name: recipe[name] for name in Options.__annotations__}
@@ -69,7 +69,7 @@ def check_source(
     chosen |= {"format": format if isinstance(format, str) and format != "custom" else None, "image_root": image_root}
     enough = None if isinstance(given, Mapping) else options.limit
     reading = Reading(**chosen, limits=Limits(**manifest.made["limits"]), enough=enough)
-    source = opened_source(given, reading, open_store)
+    source, _ = opened_source(given, reading, open_store)
     tables, damage = Conversion(source, release.store, reading, options, local_executor(workers), progress).rehearse()
     rows = pa.concat_tables(tables, promote_options="default")
 

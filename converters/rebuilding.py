@@ -1,6 +1,7 @@
 """Making a lost index again, from the shards and the manifest."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,9 +12,8 @@ import pyarrow as pa
 
 from ..shards import index
 from ..shards.errors import DataError, ShardfeedError
-from ..shards.fields import METADATA, Member, member_suffix
+from ..shards.fields import METADATA, Field, Member, member_suffix
 from ..shards.manifest import IDENTITIES, INDEX, MANIFEST, SUMS, Manifest, Shard
-from ..shards.publishing import sums
 from ..shards.release import Release
 from ..shards.sealing import seal
 from ..shards.storage.folder import FolderStore
@@ -21,24 +21,25 @@ from ..shards.storage.store import Store
 from ..shards.temporary import TemporaryFolder
 from ..shards.verifying import fault_of
 from ..shards.writer import MemberTable, WrittenShard
+from .driver import run_jobs
 from .entries import identity_names
 from .executors import local_executor
-from .progress import phase
+from .overlap import check_harmless
 from .sources import tars
 
 
 def rebuild_index(release: Release, workers: int | None, progress: bool) -> Manifest:
     """Nothing is written unless the result has the release's id."""
     store, manifest = release.store, release.manifest
-    if "adopted" in manifest.made:
+    if manifest.adopted:
         raise ShardfeedError("These shards were adopted. Run `shardfeed index SHARDS OUT --overwrite` again.")
-    jobs = ((n, partial(_scan, store, manifest, shard)) for n, shard in enumerate(manifest.shards))
-    parts, names = {}, []
-    with phase("Reading the shards", manifest.counts["samples"], progress) as advance:
-        for number, (parts[number], own) in local_executor(workers)(jobs, len(manifest.shards)):
-            names.append(own)
-            advance(manifest.shards[number].samples)
-    identities = pa.concat_tables(names)
+    samples = {number: shard.samples for number, shard in enumerate(manifest.shards)}
+
+    def job(number: int) -> Callable[[], tuple[WrittenShard, pa.Table]]:
+        return partial(_scan, store, manifest.fields, manifest.columns, manifest.shards[number])
+
+    results = dict(run_jobs("Reading the shards", samples, job, local_executor(workers), progress))
+    identities = pa.concat_tables(names for _, names in results.values())
     with suppress(ShardfeedError):
         identities = release.identities  # only this has the labels that a derived release inherited
 
@@ -46,7 +47,7 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     scratch = FolderStore(folder.path)
     made = seal(
         scratch.creating,
-        lambda: (parts[number] for number in sorted(parts)),
+        lambda: (results[number][0] for number in sorted(results)),
         names=identities,
         classes=manifest.counts["classes"],
         made={},
@@ -60,24 +61,28 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
     rebuilt = replace(manifest, files=files)
     with store.writing():
+        changed = {INDEX, IDENTITIES, *([MANIFEST, SUMS] if rebuilt != manifest else [])}  # as with another pyarrow
+        check_harmless(store, changed, restored={file.path: file.sha256 for file in files})
         for name in (INDEX, IDENTITIES):
             with store.creating(name) as file:
                 file.writelines(scratch.stream(name))
-        if rebuilt != manifest:  # another pyarrow writes other bytes
+        if MANIFEST in changed:
             store.write(MANIFEST, rebuilt.to_bytes())
             if rebuilt.published:
-                store.write(SUMS, sums(rebuilt))
+                store.write(SUMS, rebuilt.sums())
         store.tidy()
     return rebuilt
 
 
-def _scan(store: Store, manifest: Manifest, shard: Shard) -> tuple[WrittenShard, pa.Table]:
+def _scan(
+    store: Store, fields: dict[str, Field], user_columns: dict[str, str], shard: Shard
+) -> tuple[WrittenShard, pa.Table]:
     """The shard's rows, and its identities' names."""
     if fault := fault_of(store, shard, every_byte=True):
         raise DataError(f"{store.where(shard.path)} {fault}. Restore it first.")
     suffixes = {
         member_suffix(name, field.kind, extension): (name, field, extension)
-        for name, field in manifest.fields.items()
+        for name, field in fields.items()
         for extension in field.extensions
     }
     table, rows = MemberTable(), list[dict[str, Any]]()
@@ -95,7 +100,7 @@ def _scan(store: Store, manifest: Manifest, shard: Shard) -> tuple[WrittenShard,
             table.add(len(rows), name, member._replace(**metadata["images"].get(name, {})), offset)
         rows.append(metadata | {"key": key})
     columns = {name: index.SAMPLE_COLUMNS[name] for name in ("key", "source_key", "identity", "group", "position")}
-    columns |= {name: pa.type_for_alias(kind) for name, kind in manifest.columns.items()}
+    columns |= {name: pa.type_for_alias(kind) for name, kind in user_columns.items()}
     names = pa.Table.from_pylist(rows, pa.schema({"identity": pa.int64(), "identity_name": pa.string()}))
     return WrittenShard(
         shard, table.fields, table.beside(pa.Table.from_pylist(rows, pa.schema(columns)))

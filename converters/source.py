@@ -1,6 +1,6 @@
 """The interface between a source format and the converter."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -43,12 +43,16 @@ class Catalog:
 
     `stamp` must change whenever the content may have. Without one, a resumed conversion reads the source again
     to see that it is unchanged.
+
+    `changed` is asked during the conversion and at its end. It returns the name of something that has changed since
+    the listing, which stops the conversion, or else None.
     """
 
     entries: pa.Table
     damage: list[Damage] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     stamp: str | None = None
+    changed: Callable[[], str | None] | None = None
 
 
 @runtime_checkable
@@ -60,3 +64,8 @@ class Source(Protocol):
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         """One answer for each entry, in their order. Raise if reading fails: that is no fault of the sample."""
+
+
+def narrowed(source: Source, entries: pa.Table) -> Source:
+    """What to send to the task that reads `entries`. A source of many files must not send their list to every task."""
+    return source.for_entries(entries) if hasattr(source, "for_entries") else source

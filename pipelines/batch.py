@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ..samplers.plan import Layout
 from ..shards.errors import ShardfeedError, listed
+from ..shards.manifest import DEFAULT_MAX_RECORD_SIZE
 from .costs import Costs
 from .deferred import Change, DeferredImages
 from .deferred import Image as Image
@@ -32,6 +33,7 @@ class Batch(dict[str, Any]):
         self.layout = _NO_LAYOUT
         self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes belong to
         self.costs = Costs()
+        self.max_record_size = DEFAULT_MAX_RECORD_SIZE
         # What is being worked on, so that an error can name it.
         self.stage = ""
         self.current: int | None = None
@@ -107,7 +109,7 @@ class Batch(dict[str, Any]):
         """A batch of the same step with other entries."""
         batch = Batch(entries)
         batch.kinds, batch.epoch, batch.step, batch.costs = dict(self.kinds), self.epoch, self.step, self.costs
-        batch.layout, batch.sizes = self.layout, self.sizes
+        batch.layout, batch.sizes, batch.max_record_size = self.layout, self.sizes, self.max_record_size
         return batch
 
     def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:

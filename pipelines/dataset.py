@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..shards.cache.settings import CacheSettings
-from ..shards.errors import ShardfeedError
+from ..shards.errors import DataError, ShardfeedError
 from ..shards.fields import METADATA
 from ..shards.members import decode_member
 from ..shards.release import Release
+from ..shards.sizes import parse_size
 from ..shards.storage.locations import Location, StorageOptions, open_store
 from ..shards.storage.retry import Retry
 from .decoded_cache import DecodedCache
@@ -29,6 +30,7 @@ class Dataset:
     With `cache`, loaders keep blocks in that folder, up to `cache_size` (by default half of the disk's free space).
     With `decoded_cache`, they keep decoded images in that folder, for sets whose pixels fit in memory.
     With `release_id`, or its first 12 digits or more, any other release is refused.
+    A compressed member may unpack to `max_record_size`: by default 256 MB, or the higher limit of its conversion.
 
     A read is tried `attempts` times, with a wait that starts at `retry_delay` seconds and doubles. A server that is
     silent for `timeout` seconds has failed an attempt. docs/object-storage.md lists the `storage_options`.
@@ -46,9 +48,14 @@ class Dataset:
         attempts: int = 8,
         retry_delay: float = 0.1,
         timeout: float = 20.0,
+        max_record_size: int | str | None = None,
     ) -> None:
         self._view = View(Release(open_store(url, storage_options, Retry(attempts, retry_delay, timeout))))
-        self._view.release.check_id(release_id)
+        if release_id is not None:
+            self._view.release.check_id(release_id)
+        self._max_record_size = self._view.release.manifest.max_record_size
+        if max_record_size is not None:
+            self._max_record_size = parse_size("max_record_size", max_record_size)
         self._cache = CacheSettings.given(cache, cache_size)
         self._decoded = None if decoded_cache is None else DecodedCache(Path(decoded_cache).expanduser().absolute())
 
@@ -58,6 +65,7 @@ class Dataset:
     def __getitem__(self, row: int) -> dict[str, Any]:
         """One sample, decoded: an image is a uint8 tensor [3, H, W]. `identity` and `label` are -1 if it has none."""
         from .boxes import as_rows
+        from .deferred import undecodable
         from .tensors import as_tensor
 
         if not -len(self) <= (row := operator.index(row)) < len(self):
@@ -65,9 +73,16 @@ class Dataset:
         release, rows = self._view.release, self._view.stored(np.array([row % len(self)]))
         kinds = {name: kind for name, kind in self.fields.items() if name != METADATA}
         sample: dict[str, Any] = {}
-        for name, [data] in release.reader().read({name: release.locate(name, rows) for name in kinds}).items():
+        for name, [data] in (
+            release.reader(release.index.array("shard")[rows].tolist())
+            .read({name: release.locate(name, rows) for name in kinds})
+            .items()
+        ):
             if data is not None:
-                value = decode_member(kinds[name], data)
+                try:
+                    value = decode_member(kinds[name], data, self._max_record_size)
+                except DataError as error:
+                    raise undecodable(name, release.index.keys(rows), 0, error) from None
                 value = as_tensor(as_rows(value) if kinds[name] == "boxes" else value)
                 sample[name] = value.movedim(-1, 0) if kinds[name] == "image" else value
         numbers = {name: int(release.index.array(name)[rows[0]]) for name in ("identity", "label")}

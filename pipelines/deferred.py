@@ -133,6 +133,7 @@ class DeferredEvents(DeferredImages):
     """Frames that are played backwards get their channels reversed, which swaps polarity and the order of bins."""
 
     kind = "events"
+    limit = 0
     blank: NDArray[np.bool_] | None = None
     backwards: NDArray[np.bool_] | None = None
     _zeros: Image | None = None
@@ -140,9 +141,9 @@ class DeferredEvents(DeferredImages):
     def _decode(self, sample: int, works: _Work) -> tuple[Image, _Work]:
         if self.blank is not None and self.blank[sample]:
             if self._zeros is None:  # only a real frame tells the channels, so at least one has been read
-                self._zeros = events.decode(next(filter(None, self._encoded)))[:, :1, :1] * 0
+                self._zeros = events.decode(next(filter(None, self._encoded)), self.limit)[:, :1, :1] * 0
             return np.zeros((len(self._zeros), *self.sizes[sample]), self._zeros.dtype), []
-        frame = events.decode(self._encoded[sample])
+        frame = events.decode(self._encoded[sample], self.limit)
         return frame[::-1] if self.backwards is not None and self.backwards[sample] else frame, works
 
 

@@ -88,7 +88,7 @@ class Loader:
         self._device = checked_device(device)
         stages = [Decode()] if stages is None else stages
         self._stages = Stages(stages, self._seed, normalize_later=self._device.type == "cuda")
-        self._pipeline = Pipeline(self._stages, data.fields, self._view.release.reader())
+        self._pipeline = Pipeline(self._stages, data.fields, self._view.release.reader(), data._max_record_size)
         self._columns = field_names(columns, ())
         if unknown := [name for name in self._columns if name not in self._view.release.index.table.column_names]:
             raise ShardfeedError(

@@ -33,6 +33,7 @@ def mix(parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None
     rows = [first + view.stored(np.arange(len(view))) for first, view in zip(firsts, views.values(), strict=True)]
     mixed = copy.copy(max(parts.values(), key=lambda data: bool(data._cache.folder or data._cache.size)))
     mixed._decoded = next((data._decoded for data in parts.values() if data._decoded), None)
+    mixed._max_record_size = max(data._max_record_size for data in parts.values())
     release = MixedRelease({name: view.release for name, view in views.items()})
     mixed._view = View(release, np.concatenate(rows), shares or None)
     return mixed

@@ -85,9 +85,11 @@ class Pipeline:
     stages: Stages
     kinds: Mapping[str, str]  # of the release's fields
     reader: MemberReader
+    max_record_size: int
 
     def run(self, task: Task, allocate: Allocate) -> Batch:
         batch = Batch()
+        batch.max_record_size = self.max_record_size
         sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         with _timed(READING, batch.costs):
             batch.update(self._read(task, sizes, batch.costs) | task.entries)

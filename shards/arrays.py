@@ -3,13 +3,16 @@
 import functools
 import io
 import math
+import zipfile
 from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from .errors import DataError
 from .fields import Member
+from .sizes import check_unpacked
 
 MAGIC = b"\x93NUMPY"
 
@@ -20,16 +23,36 @@ def encode(array: NDArray[Any], kind: str = "array") -> Member:
     return Member(file.getvalue(), kind, "npy", str(array.dtype))
 
 
-def decode(data: bytes, writable: bool = True) -> Any:
-    """An array, or for .npz a dict of them."""
+def unpacked_size(data: bytes) -> int:
+    """An .npz is a zip archive. It states this size, and `zipfile` inflates no more than is stated."""
+    if not data.startswith(b"PK"):
+        return len(data)
+    try:
+        entries = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+        raise DataError(f"the .npz is cut or corrupt ({error})") from None
+    if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
+        raise DataError("the .npz is compressed in another way than NumPy's; save it with numpy.savez_compressed")
+    return sum(entry.file_size for entry in entries)
+
+
+def decode(data: bytes, limit: int, writable: bool = True) -> Any:
+    """An array, or for .npz a dict of them that may have `limit` bytes."""
     if data.startswith(MAGIC + b"\1\0"):
         start = 10 + int.from_bytes(data[8:10], "little")
         shape, fortran, dtype = _header(data[8:start])
         if not dtype.hasobject and not fortran and dtype.itemsize:
             array = np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape)
             return array.copy() if writable else array
-    loaded = np.load(io.BytesIO(data), allow_pickle=False)
-    return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+    check_unpacked(unpacked_size(data), max(limit, len(data)))
+    if not data.startswith(b"PK"):
+        return np.load(io.BytesIO(data), allow_pickle=False)
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        # Read with a size: without one, zipfile inflates all of an entry before it cuts that to the stated size.
+        files = {entry.filename: archive.open(entry).read(entry.file_size) for entry in archive.infolist()}
+    return {
+        name.removesuffix(".npy"): decode(file, 0) if file.startswith(MAGIC) else file for name, file in files.items()
+    }
 
 
 @functools.lru_cache(256)

@@ -42,6 +42,8 @@ def compare_rows(first: pa.Table, second: pa.Table) -> Compared:
 
 
 def diff(first: Release, second: Release) -> dict[str, Any]:
+    first.check_id()
+    second.check_id()
     one, other = first.manifest, second.manifest
     samples = compare_rows(first.index.table, second.index.table)
     names = [

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from . import arrays
 from .errors import DataError
 from .fields import Member
+from .sizes import check_unpacked
 
 # In the order of a batch's columns. `t` is apart from them there, so that it can stay an integer.
 BOX_COLUMNS = ("x", "y", "w", "h", "class_id", "class_confidence", "objectness")
@@ -23,10 +24,19 @@ def encode(frame: NDArray[Any]) -> Member:
     return Member(data, "events", "zst", str(frame.dtype), frame.shape[2], frame.shape[1])
 
 
-def decode(data: bytes) -> NDArray[Any]:
-    """uint8 as it is, and any other type as float32. The array may be read-only."""
+def unpacked_size(data: bytes) -> int:
+    """As the frame's header states it. `decompress` refuses a frame that states none, or has more."""
     try:
-        frame: NDArray[Any] = arrays.decode(_decompressor().decompress(data), writable=False)
+        return max(zstandard.frame_content_size(data), 0)
+    except zstandard.ZstdError as error:
+        raise DataError(f"the data is no event frame ({error})") from None
+
+
+def decode(data: bytes, limit: int) -> NDArray[Any]:
+    """uint8 as it is, and any other type as float32. The array may be read-only."""
+    check_unpacked(unpacked_size(data), limit)
+    try:
+        frame: NDArray[Any] = arrays.decode(_decompressor().decompress(data), limit, writable=False)
     except (zstandard.ZstdError, ValueError) as error:
         raise DataError(f"the data is no event frame ({error})") from None
     return frame if frame.dtype == np.uint8 else frame.astype(np.float32)

@@ -17,9 +17,14 @@ INDEX = "index.parquet"
 IDENTITIES = "identities.parquet"
 SKIPPED = "skipped.jsonl"
 SUMS = "SHA256SUMS"
+WIDS, CROISSANT, CARD = PUBLISHED = ("shardindex.json", "croissant.json", "README.md")
 SHARD_PATH = re.compile(r"shards/\d{6,}\.tar")
 
+DEFAULT_MAX_RECORD_SIZE = 256_000_000
+
 _BLANK = b"0" * 64
+_SHA256 = re.compile("[0-9a-f]{64}")
+_FIELD_NAME = re.compile(r"\w+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,28 @@ class Manifest:
     shards: list[Shard]
     requires: list[str] = field(default_factory=list)
     published: dict[str, str] | None = None  # what the user told `shardfeed publish`
+
+    @property
+    def adopted(self) -> bool:
+        """Whether the shards are someone's own tars, which `shardfeed index` found where they are."""
+        return "adopted" in self.made
+
+    @property
+    def max_record_size(self) -> int:
+        """The most that a member is expected to unpack to: the default, or the higher limit that it was made with."""
+        return max(int(self.made.get("limits", {}).get("max_record_size", 0)), DEFAULT_MAX_RECORD_SIZE)
+
+    def stored_files(self) -> list[StoredFile]:
+        """All files of the release but the manifest itself, with the shards first."""
+        return [*self.shards, *self.files, *([StoredFile.of(SUMS, self.sums())] if self.published else [])]
+
+    def own_file(self) -> StoredFile:
+        return StoredFile.of(MANIFEST, self.to_bytes())
+
+    def sums(self) -> bytes:
+        """SHA256SUMS, for `sha256sum -c`. It lists the manifest, and so the manifest cannot list it."""
+        files = [self.own_file(), *self.files, *self.shards]
+        return "".join(f"{file.sha256}  {file.path}\n" for file in files).encode()
 
     def file(self, path: str) -> StoredFile:
         return next(file for file in self.files if file.path == path)
@@ -86,6 +113,10 @@ class Manifest:
                 published=content["published"],
             )
             manifest.file(INDEX), manifest.file(IDENTITIES)
+            # Caches name their files after these.
+            digests = [manifest.release_id, *(file.sha256 for file in (*manifest.files, *manifest.shards))]
+            if not all(map(_SHA256.fullmatch, digests)) or not all(map(_FIELD_NAME.fullmatch, manifest.fields)):
+                raise damaged
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError, StopIteration):
             raise damaged from None
         return manifest

@@ -14,7 +14,6 @@ from . import index
 from .errors import ShardfeedError, listed
 from .fields import METADATA, Field
 from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest, StoredFile
-from .reader import MemberReader
 from .release import Release
 from .storage.joined import JoinedStore
 from .writer import merge_field
@@ -36,9 +35,8 @@ class MixedRelease(Release):
     def identities(self) -> pa.Table:
         return joined_identities(self.parts)
 
-    def reader(self) -> MemberReader:
-        ids = {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.parts.values())}
-        return MemberReader(self.store, self.manifest, ids)
+    def _ids(self) -> dict[str, str]:
+        return {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.parts.values())}
 
     def _fetch(self, path: str, file: IO[bytes]) -> None:
         """The index, which is the only file that is asked for."""
@@ -84,6 +82,8 @@ def _manifest(parts: Mapping[str, Release]) -> Manifest:
         have = "; ".join(f"{name} has {listed(part.manifest.fields)}" for name, part in parts.items())
         raise ShardfeedError(f"These releases have no field in common: {have}. Convert them with the same names.")
     digest = hashlib.sha256(ascii([*zip(parts, (m.release_id for m in manifests), strict=True)]).encode()).hexdigest()
+    # This names the node's copy of the joined index, so it must follow from the parts' files, not their stated ids.
+    tables = hashlib.sha256(b"".join([digest.encode(), *(each.to_bytes() for each in manifests)])).hexdigest()
     return Manifest(
         release_id=digest,
         counts={name: sum(each.counts[name] for each in manifests) for name in manifests[0].counts},
@@ -92,7 +92,7 @@ def _manifest(parts: Mapping[str, Release]) -> Manifest:
         layout={name: min(each.layout[name] for each in manifests) for name in manifests[0].layout},
         made={},
         skipped=[],
-        files=[StoredFile(path, 0, digest) for path in (INDEX, IDENTITIES)],
+        files=[StoredFile(path, 0, tables) for path in (INDEX, IDENTITIES)],
         shards=[replace(shard, path=f"{n}/{shard.path}") for n, each in enumerate(manifests) for shard in each.shards],
     )
 

@@ -5,12 +5,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from .errors import ShardfeedError, listed
-from .manifest import INDEX, MANIFEST, SUMS, Manifest, StoredFile
-from .release import Release
+from .manifest import CARD, CROISSANT, INDEX, MANIFEST, PUBLISHED, SUMS, WIDS, Manifest, StoredFile
 from .sizes import format_size
-
-WIDS, CROISSANT, CARD = PUBLISHED = ("shardindex.json", "croissant.json", "README.md")
 
 _CROISSANT_TERMS = ["citeAs", "column", "equivalentProperty", "extract", "field", "fileProperty", "fileObject"]
 _CROISSANT_TERMS += ["fileSet", "format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField", "path"]
@@ -19,9 +15,11 @@ _CROISSANT_TERMS += ["subField", "transform"]
 _CROISSANT_TYPES = {"string": "sc:Text", "int64": "sc:Integer", "double": "sc:Float", "bool": "sc:Boolean"}
 
 
-def publish(release: Release, facts: dict[str, str], command: str, overwrite: bool = False) -> Manifest:
-    """`facts` has a name, a version and a license, and may have a citation, description, url and date."""
-    store, manifest = release.store, release.manifest
+def published_files(manifest: Manifest, facts: dict[str, str], command: str) -> tuple[Manifest, dict[str, bytes]]:
+    """The new manifest, and the files to write, in order.
+
+    `facts` has a name, a version and a license, and may have a citation, description, url and date.
+    """
     contents = {
         WIDS: _as_json(_shard_index(manifest, facts)),
         CROISSANT: _as_json(_croissant(manifest, facts)),
@@ -29,21 +27,7 @@ def publish(release: Release, facts: dict[str, str], command: str, overwrite: bo
     }
     files = [file for file in manifest.files if file.path not in PUBLISHED]
     published = replace(manifest, files=files + [StoredFile.of(*item) for item in contents.items()], published=facts)
-    contents |= {SUMS: sums(published)}
-    with store.writing():
-        foreign = [name for name, content in contents.items() if store.stat(name) and store.read(name) != content]
-        if foreign and not manifest.published and not overwrite:
-            raise ShardfeedError(f"{store.where()} holds {listed(foreign)} already. Move that, or pass --overwrite.")
-        for name, content in (contents | {MANIFEST: published.to_bytes()}).items():
-            store.write(name, content)
-        store.tidy()
-    return published
-
-
-def sums(manifest: Manifest) -> bytes:
-    """For `sha256sum -c`. It lists the manifest, and so is not listed there; `verify` works out what it must be."""
-    files = [StoredFile.of(MANIFEST, manifest.to_bytes()), *manifest.files, *manifest.shards]
-    return "".join(f"{file.sha256}  {file.path}\n" for file in files).encode()
+    return published, contents | {SUMS: published.sums(), MANIFEST: published.to_bytes()}
 
 
 def _shard_index(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:

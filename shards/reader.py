@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from .cache.entries import CachedPlaces, Entries
 from .errors import DataError, ShardfeedError
-from .manifest import MANIFEST, Manifest
+from .manifest import MANIFEST, Manifest, Shard
 from .storage.retry import GaveUpError, MissingError
 from .storage.store import Span, Store
 from .tar import BLOCK
@@ -56,11 +56,11 @@ class UnreadableError(DataError):
 class MemberReader:
     """Takes what it can from the cache, and reads the rest from the store. It mends the cache, but never fills it."""
 
-    def __init__(self, store: Store, manifest: Manifest, ids: Mapping[str, str] | None = None) -> None:
-        """`ids` has the release id of each manifest in the store, if that holds several releases."""
-        self.store, self._ids = store, ids or {MANIFEST: manifest.release_id}
-        self._paths = [shard.path for shard in manifest.shards]
-        self._digests = [shard.sha256 for shard in manifest.shards]
+    def __init__(self, store: Store, shards: Mapping[int, Shard], ids: Mapping[str, str]) -> None:
+        """`shards` are by number. `ids` has the release id of each manifest in the store."""
+        self.store, self._ids = store, ids
+        self._paths = {number: shard.path for number, shard in shards.items()}
+        self._digests = {number: shard.sha256 for number, shard in shards.items()}
         self.cache_hits = self.cache_misses = 0
 
     def read(self, wanted: Mapping[str, Members]) -> dict[str, list[bytes | None]]:

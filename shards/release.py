@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import IO, Any
 
 import numpy as np
@@ -12,17 +14,23 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from .errors import DataError, ShardfeedError
+from .index import digest as table_digest
 from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest
 from .mapped import MappedIndex
 from .reader import MemberReader, Members
+from .release_id import compute_id
 from .storage.retry import MissingError, StorageError
 from .storage.store import CLAIM, Store
+
+
+class WrongIdError(DataError):
+    """A release's content does not hash to the id in its manifest."""
 
 
 class Release:
     def __init__(self, store: Store, manifest: Manifest | None = None) -> None:
         self.store = store
-        self.manifest = manifest or _read_manifest(store)
+        self.manifest = manifest or _opened_manifest(store)
         if manifest is None and store.where().startswith("http"):
             store.read_spans([(MANIFEST, 1, 1)])  # shows whether the server has ranges
 
@@ -48,7 +56,8 @@ class Release:
         starts = np.where(offsets < 0, offsets.max(), offsets).min(axis=0) + shard_ends[column("shard")[firsts]]
         return np.asarray(np.diff(starts, append=shard_ends[-1]))
 
-    def check_id(self, expected: str | None) -> None:
+    def check_stated_id(self, expected: str | None) -> None:
+        """Raise unless the manifest's id begins with `expected`. Only `check_id` shows that the id is true."""
         if expected is None:
             return
         if not isinstance(expected, str) or len(expected) < 12:
@@ -58,6 +67,30 @@ class Release:
                 f"{self.store.where()} holds the release {self.manifest.release_id}, not {expected}. "
                 "Check the path; `shardfeed diff` shows what two releases differ in."
             )
+
+    def check_id(self, expected: str | None = None) -> None:
+        """Raise unless the manifest and the tables hash to the stated id. No shard is read."""
+        self.check_stated_id(expected)
+        manifest = self.manifest
+        if self._computed_id() != manifest.release_id:
+            raise WrongIdError(
+                f"{self.store.where(MANIFEST)} states the id {manifest.release_id}, but the release's content does not "
+                "hash to it. The manifest or the index was altered: restore the release from another copy."
+            )
+
+    def _computed_id(self) -> str | None:
+        """None if the manifest's counts, which the id does not cover, contradict the tables."""
+        manifest, table = self.manifest, self.index.table
+        bounds = list(accumulate((shard.samples for shard in manifest.shards), initial=0))
+        if not bounds[-1] == len(table) == manifest.counts["samples"]:
+            return None
+        if manifest.counts["identities"] != len(self.identities):
+            return None
+        row_digests = self.index.derived(
+            f"digests {bounds}", lambda: np.array([table_digest(table[start:end]) for start, end in pairwise(bounds)])
+        )
+        classes = manifest.counts["classes"]
+        return compute_id(manifest.shards, manifest.fields, row_digests.tolist(), self.identities, classes)
 
     def locate(self, field: str, rows: NDArray[Any], keys: list[str] | None = None) -> Members:
         """Where the members of `field` lie for these rows, whose `keys` the caller may know already."""
@@ -71,8 +104,14 @@ class Release:
             checksums=column(f"{field}_xxh3")[rows],
         )
 
-    def reader(self) -> MemberReader:
-        return MemberReader(self.store, self.manifest)
+    def reader(self, shards: Iterable[int] | None = None) -> MemberReader:
+        """For those shards alone, if they are given. It is then small enough to send to a worker with each job."""
+        numbers = range(len(self.manifest.shards)) if shards is None else shards
+        return MemberReader(self.store, {number: self.manifest.shards[number] for number in numbers}, self._ids())
+
+    def _ids(self) -> dict[str, str]:
+        """The release id that each manifest in the store should have."""
+        return {MANIFEST: self.manifest.release_id}
 
     def _fetch(self, path: str, file: IO[bytes]) -> None:
         """Copy a file of the release, checked against the manifest."""
@@ -90,18 +129,31 @@ class Release:
         raise DataError(f"{self.store.where(path)} does not match the manifest. Restore it from another copy.")
 
 
-def _read_manifest(store: Store) -> Manifest:
+def read_manifest(store: Store, name: str = MANIFEST) -> Manifest:
+    """Raises `MissingError` or `DataError` if there is no sound one."""
     failures = 0
     while True:
         try:
-            return Manifest.from_bytes(store.read(MANIFEST), store.where(MANIFEST))
-        except MissingError:
-            raise _no_release(store) from None
+            return Manifest.from_bytes(store.read(name), store.where(name))
         except DataError:
             failures += 1
             if not store.remote or failures == store.retry.attempts:
                 raise
             store.retry.wait(failures)
+
+
+def manifest_if_any(store: Store, name: str = MANIFEST) -> Manifest | None:
+    try:
+        return read_manifest(store, name)
+    except (MissingError, DataError):
+        return None
+
+
+def _opened_manifest(store: Store) -> Manifest:
+    try:
+        return read_manifest(store)
+    except MissingError:
+        raise _no_release(store) from None
 
 
 def _no_release(store: Store) -> ShardfeedError:

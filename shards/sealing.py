@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from . import index
 from .errors import ShardfeedError
 from .fields import Field
-from .manifest import FORMAT, IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile
+from .manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile
+from .release_id import compute_id
 from .writer import WrittenShard, merge_field
 
 Create = Callable[[str], AbstractContextManager[IO[bytes]]]
@@ -74,16 +75,9 @@ def seal(
             file.writelines(json.dumps(entry).encode() + b"\n" for entry in skipped)
             files.append(_describe(SKIPPED, file))
 
-    content = {
-        "format": FORMAT,
-        "shards": [shard.sha256 for shard in shards],
-        "fields": {name: [field.kind, field.dtype, field.extensions] for name, field in fields.items()},
-        "index": row_digests,
-        "identities": index.digest(identities),
-        "classes": (classes := len(identities) if classes is None else classes),
-    }
+    classes = len(identities) if classes is None else classes
     manifest = Manifest(
-        release_id=hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest(),
+        release_id=compute_id(shards, fields, row_digests, identities, classes),
         counts={
             "samples": sum(shard.samples for shard in shards),
             "identities": len(identities),

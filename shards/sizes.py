@@ -3,7 +3,7 @@
 import numbers
 import re
 
-from .errors import ShardfeedError
+from .errors import DataError, ShardfeedError
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -28,3 +28,12 @@ def format_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} TB"
+
+
+def check_unpacked(size: int, limit: int) -> None:
+    """`size` is what compressed data says that it unpacks to."""
+    if size > limit:
+        raise DataError(
+            f"it unpacks to {format_size(size)}, over the limit of {format_size(limit)}; raise max_record_size "
+            "(--max-record-size) to keep it"
+        )

@@ -10,9 +10,8 @@ from xxhash import xxh3_64_intdigest
 
 from .cores import usable_cores
 from .errors import DataError, ShardfeedError, listed
-from .manifest import SUMS, StoredFile
-from .publishing import sums
-from .release import Release
+from .manifest import MANIFEST, StoredFile
+from .release import Release, WrongIdError
 from .storage.retry import MissingError
 from .storage.store import Store
 
@@ -30,12 +29,14 @@ class VerificationError(DataError):
         return "\n".join(["The release fails its check:", *(f"  {line}" for line in self.problems), self._advice])
 
 
-def check_files(release: Release, every_byte: bool, advance: Callable[[int], None]) -> None:
-    """Raises `VerificationError` once all files have been looked at. `advance` is told of the samples done."""
+def check_files(
+    release: Release, files: list[StoredFile], every_byte: bool, advance: Callable[[int], None] | None = None
+) -> None:
+    """Check `files`, which begin with the shards, and then the id. `advance` is told of the samples done.
+
+    Raises `VerificationError` once all files have been looked at.
+    """
     manifest = release.manifest
-    files: list[StoredFile] = [*manifest.shards, *manifest.files]
-    if manifest.published:
-        files.append(StoredFile.of(SUMS, sums(manifest)))
     problems, keys = [], []
     threads = ThreadPoolExecutor(max(usable_cores(), 4))
     try:
@@ -48,12 +49,18 @@ def check_files(release: Release, every_byte: bool, advance: Callable[[int], Non
                     "" if lost is None else f"; {len(lost):,} damaged samples" + f": {listed(lost, 8)}" * bool(lost)
                 )
             problems += [f"{file.path} {fault}"] if fault else []
-            advance(getattr(file, "samples", 0))
+            if advance:
+                advance(getattr(file, "samples", 0))
     finally:
         threads.shutdown(cancel_futures=True)
     if problems:
         advice = "`shardfeed copy` from a sound copy mends it. `shardfeed index RELEASE` rebuilds a lost index."
         raise VerificationError(problems, keys, advice)
+    try:
+        release.check_id()
+    except WrongIdError:
+        problem = f"the content does not hash to the id in {MANIFEST}, {manifest.release_id}"
+        raise VerificationError([problem], [], "It was altered. Restore the release from another copy.") from None
 
 
 def fault_of(store: Store, file: StoredFile, every_byte: bool) -> str | None:

@@ -34,7 +34,9 @@ def info(release: ReleaseArgument, storage: StorageOption = None, as_json: JsonO
 
 def verify(
     release: ReleaseArgument,
-    sizes_only: Annotated[bool, typer.Option("--sizes-only", help="Check only that each file has its size.")] = False,
+    sizes_only: Annotated[
+        bool, typer.Option("--sizes-only", help="Check the id and the files' sizes, but read no shard.")
+    ] = False,
     against: Annotated[
         list[str] | None,
         typer.Option(metavar="SOURCE", help="Compare with its source. For several, FIELD=SOURCE each."),
@@ -111,12 +113,12 @@ def preview(
       shardfeed preview faces/ --recipe face --out batch.png
     """
     from .. import Dataset
+    from ..converters.overlap import check_no_release_file
     from ..looking.preview import preview
 
-    picture = preview(
-        Dataset(release, storage_options=storage_options(storage)), field, recipe, rows, columns, size, seed
-    )
-    _save(out, picture.save)
+    check_no_release_file(out, opened(release, storage))
+    data = Dataset(release, storage_options=storage_options(storage))
+    _save(out, preview(data, field, recipe, rows, columns, size, seed).save)
 
 
 def report(
@@ -131,9 +133,11 @@ def report(
     Example:
       shardfeed report faces/ --out faces.html
     """
+    from ..converters.overlap import check_no_release_file
     from ..looking.report import report
 
-    page = report(opened(release, storage), seed)
+    check_no_release_file(out, found := opened(release, storage))
+    page = report(found, seed)
     _save(out, lambda path: path.write_text(page, "utf-8", "backslashreplace"))
 
 
@@ -179,6 +183,8 @@ def bench(
 
 def _save(path: Path, write: Callable[[Path], object]) -> None:
     try:
+        if path.is_file() and path.stat().st_nlink > 1:  # writing in place would change it under its other names
+            path.resolve().unlink()
         write(path)
     except (OSError, ValueError) as error:
         raise ShardfeedError(f"Cannot write {path} ({error}). Name another file with --out.") from None

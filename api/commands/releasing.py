@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ..converters.derived.deriving import Deriving
     from ..shards.manifest import Manifest
 
+_REMOVED_SHOWN = 20
+
 Identity = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name, or else a number. May be repeated.")]
 IdentitiesFrom = Annotated[Path | None, typer.Option(metavar="FILE", help="A list of identities, one a line.")]
 
@@ -55,7 +57,7 @@ def subset(
     """
     from ..converters.derived.operations import subset
 
-    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers)
+    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers, identities_from)
     chosen = _entries(identity, identities_from)
     _show(subset(parent, deriving, chosen, where or [], field or [], min_samples, max_samples), as_json)
 
@@ -129,9 +131,16 @@ def remove(
     identity: Identity = None,
     identities_from: IdentitiesFrom = None,
     key: Annotated[
-        list[str] | None, typer.Option(help="A sample's key, or its key in the source. May be repeated.")
+        list[str] | None,
+        typer.Option(help="A sample's key, or its key in the source, if that is unambiguous. May be repeated."),
     ] = None,
-    keys_from: Annotated[Path | None, typer.Option(metavar="FILE", help="A list of keys, one a line.")] = None,
+    keys_from: Annotated[Path | None, typer.Option(metavar="FILE", help="A list of such keys, one a line.")] = None,
+    source_key: Annotated[list[str] | None, typer.Option(help="A sample's key in the source. May be repeated.")] = None,
+    source_keys_from: Annotated[Path | None, typer.Option(metavar="FILE", help="A list of those.")] = None,
+    release_key: Annotated[
+        list[str] | None, typer.Option(help="A sample's key in the release. May be repeated.")
+    ] = None,
+    release_keys_from: Annotated[Path | None, typer.Option(metavar="FILE", help="A list of those.")] = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
     storage: StorageOption = None,
@@ -143,10 +152,24 @@ def remove(
     Example:
       shardfeed remove faces-v1/ faces-v2/ --identities-from requests.txt
     """
+    from ..converters.conversion import Converted
+    from ..converters.derived.choosing import Keys
     from ..converters.derived.operations import remove
 
-    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers)
-    _show(remove(parent, deriving, _entries(identity, identities_from), _entries(key, keys_from)), as_json)
+    lists = identities_from, keys_from, release_keys_from, source_keys_from
+    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers, *lists)
+    identities, *keys = map(_entries, (identity, key, release_key, source_key), lists)
+    manifest, removed = remove(parent, deriving, identities, Keys(*keys))
+    if as_json:
+        return show(vars(Converted.of(manifest)) | {"removed": removed}, [])
+    lines = [f"Removed {len(removed):,} sample(s):"]
+    for sample in removed[:_REMOVED_SHOWN]:
+        identity_text = "no identity" if sample["identity"] is None else f"identity {sample['identity']}"
+        lines.append(f"  {sample['key']}  source key {sample['source_key']}  {identity_text}")
+    if len(removed) > _REMOVED_SHOWN:
+        lines.append(f"  and {len(removed) - _REMOVED_SHOWN:,} more, which --json lists")
+    show(None, lines)
+    return _show(manifest, as_json)
 
 
 def copy(
@@ -166,9 +189,9 @@ def copy(
     Example:
       shardfeed copy faces/ s3://bucket/faces
     """
-    from ..converters.derived.copying import copy_release
+    from ..converters.derived.copying import Copy
 
-    _show(copy_release(opened(release, storage), _deriving(out, out_storage or storage, overwrite, workers)), as_json)
+    _show(Copy(opened(release, storage), _deriving(out, out_storage or storage, overwrite, workers)).run(), as_json)
 
 
 def publish(
@@ -191,21 +214,25 @@ def publish(
     """
     facts = {"name": name, "version": version, "license": license, "citation": citation, "description": description}
     facts |= {"url": url, "date": date.date().isoformat() if date else None}
-    from ..converters.provenance import command
-    from ..shards.publishing import PUBLISHED, publish
+    from ..converters.derived.publish import publish
+    from ..shards.manifest import PUBLISHED
 
     if not all(text.strip() for text in (name, version, license)):
         raise typer.BadParameter("--name, --version and --license must not be empty")
     found = opened(release, storage)
-    publish(found, {key: text for key, text in facts.items() if text}, command(found.manifest), overwrite)
+    publish(found, {key: text for key, text in facts.items() if text}, overwrite)
     show(None, [f"Wrote {', '.join(PUBLISHED)} and SHA256SUMS in {found.store.where()}."])
 
 
-def _deriving(out: str, storage: list[str] | None, overwrite: bool, workers: int | None) -> "Deriving":
+def _deriving(
+    out: str, storage: list[str] | None, overwrite: bool, workers: int | None, *lists: Path | None
+) -> "Deriving":
     from ..converters.derived.deriving import Deriving
+    from ..converters.overlap import Input
     from ..shards.storage.locations import open_store
 
-    return Deriving(open_store(out, storage_options(storage)), overwrite, workers, progress=True)
+    inputs = [Input(open_store(path)) for path in lists if path]
+    return Deriving(open_store(out, storage_options(storage)), overwrite, workers, progress=True, lists=inputs)
 
 
 def _entries(given: list[str] | None, file: Path | None) -> list[str]:

@@ -5,13 +5,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ...samplers.randomness import Integers
 from ...shards.errors import ShardfeedError, listed
+from ...shards.fields import METADATA
 from ...shards.index import as_numpy
 from ...shards.release import Release
 
@@ -43,12 +46,64 @@ def of_identities(release: Release, entries: Sequence[str]) -> Mask:
     return np.isin(release.index.array("label"), labels)
 
 
-def of_keys(release: Release, entries: Sequence[str]) -> Mask:
-    """An entry that is no sample's key may be its key in the source."""
-    table, wanted = release.index.table, pa.array(entries, pa.large_string())
-    others = wanted.filter(pc.invert(pc.is_in(wanted, table["key"])))
+class Keys(NamedTuple):
+    """Samples, named by their keys in the release, by their keys in the source, or by either."""
+
+    either: Sequence[str] = ()
+    of_release: Sequence[str] = ()
+    of_source: Sequence[str] = ()
+
+
+def of_keys(release: Release, keys: Keys) -> Mask:
+    """Raises if an entry names no sample, or could mean several."""
+    table = release.index.table
+    either, of_release, of_source = (pa.array(each, pa.large_string()) for each in keys)
+    is_key = pc.is_in(either, table["key"])
+    _check_one_meaning(release, either.filter(is_key))
+    of_release = pa.concat_arrays([of_release, either.filter(is_key)])
+    others = either.filter(pc.invert(is_key))
+    _check_known(of_release, as_numpy(pc.is_in(of_release, table["key"])), "keys", table["key"])
     _check_known(others, as_numpy(pc.is_in(others, table["source_key"])), "keys", table["key"])
-    return as_numpy(pc.or_(pc.is_in(table["key"], wanted), pc.is_in(table["source_key"], others)))
+    _check_known(of_source, as_numpy(pc.is_in(of_source, table["source_key"])), "source keys", table["source_key"])
+    by_source_key = as_numpy(pc.is_in(table["source_key"], pa.concat_arrays([of_source, others])))
+    _check_one_sample_each(release, np.flatnonzero(by_source_key))
+    return np.asarray(by_source_key | as_numpy(pc.is_in(table["key"], of_release)))
+
+
+def described(release: Release, rows: Integers) -> list[dict[str, Any]]:
+    """Each row's key, source key, and its identity as `--identity` takes it."""
+    table, identities = release.index.table.select(["key", "source_key", "label"]).take(rows), release.identities
+    names = pc.coalesce(identities["name"], identities["identity"].cast(pa.string()))
+    own = names.take(pc.index_in(table["label"], identities["label"].combine_chunks()))
+    return list(table.drop_columns("label").append_column("identity", own).to_pylist())
+
+
+def _check_one_meaning(release: Release, keys: pa.Array) -> None:
+    """img2dataset's keys have nine digits as ours do, so one sample's key can be another's source key."""
+    table = release.index.table
+    others = pc.and_(pc.is_in(table["source_key"], keys), pc.not_equal(table["source_key"], table["key"]))
+    if len(rows := np.flatnonzero(as_numpy(others))):
+        [other] = described(release, rows[:1])
+        entry = other["source_key"]
+        [own] = described(release, np.array([pc.index(table["key"], entry).as_py()]))
+        raise ShardfeedError(
+            f"The key {entry!r} is ambiguous. It is the source key of sample {other['key']}, and the key of the sample "
+            f"that the source calls {own['source_key']!r}. Say which is meant: "
+            "with --source-key or --source-keys-from, or with --release-key or --release-keys-from."
+        )
+
+
+def _check_one_sample_each(release: Release, rows: Integers) -> None:
+    """Merged releases, and tars that each count from 0, repeat their source keys. Exact copies may go together."""
+    checksums = [f"{name}_xxh3" for name in release.manifest.fields if name != METADATA]
+    first: dict[str, dict[str, Any]] = {}
+    for row in release.index.table.select(["key", "source_key", *checksums]).take(rows).to_pylist():
+        other = first.setdefault(row["source_key"], row)
+        if any(row[name] != other[name] for name in checksums):
+            raise ShardfeedError(
+                f"The source key {row['source_key']!r} belongs to different samples, such as {other['key']} and "
+                f"{row['key']}. Name those that are meant with --release-key."
+            )
 
 
 def where(release: Release, condition: str) -> Mask:

@@ -7,56 +7,78 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from ...shards.errors import DataError
-from ...shards.manifest import FORMAT, IDENTITIES, INDEX, MANIFEST, SKIPPED, SUMS, Manifest, StoredFile, shard_path
-from ...shards.publishing import PUBLISHED, sums
+from ...shards.manifest import (
+    FORMAT,
+    IDENTITIES,
+    INDEX,
+    MANIFEST,
+    PUBLISHED,
+    SKIPPED,
+    SUMS,
+    Manifest,
+    StoredFile,
+    shard_path,
+)
 from ...shards.release import Release
 from ...shards.storage.store import Store
 from ...shards.verifying import fault_of
-from ..destination import Destination, check_apart
+from ..contents import Contents
+from ..destination import Destination
+from ..driver import Driver
+from ..overlap import inputs_of
 from ..progress import phase
 from .deriving import Deriving
 
 _AT_ONCE = 4
 
 
-def copy_release(release: Release, deriving: Deriving) -> Manifest:
+class Copy(Driver):
     """Each file is checked as it is read, and read back once it is written. What is there and sound is left alone."""
-    check_apart(release.store, out := deriving.out)
-    manifest = _self_contained(release.manifest)
-    originals = {file.sha256: file.path for file in (*release.manifest.shards, *release.manifest.files)}
-    destination = Destination(out, {"format": FORMAT, "catalog": manifest.release_id, "command": "copy"})
-    with out.writing():
-        if (there := destination.manifest()) is None or there.release_id != manifest.release_id:
-            if there and not deriving.overwrite:
-                raise destination.occupied(f"another release ({there.release_id[:12]})")
-            destination.claim(deriving.overwrite)
-        else:  # it is here, and may need mending
-            destination.put_claim()
+
+    def __init__(self, release: Release, deriving: Deriving) -> None:
+        release.check_id()
+        self._release, self._deriving, self._manifest = release, deriving, _self_contained(release.manifest)
+        self.copied = [*self._manifest.stored_files(), self._manifest.own_file()]
+        recipe = {"format": FORMAT, "catalog": self._manifest.release_id, "command": "copy"}
+        super().__init__(deriving.out, recipe, inputs_of(release), deriving.overwrite)
+
+    def size(self) -> int:
+        return sum(file.size for file in self.copied)
+
+    def mends(self, there: Contents) -> bool:
+        """The other manifest's id is only its claim, so the shards' digests must agree too."""
+        ours, theirs = self._manifest, there.manifest
+        if theirs is None or theirs.release_id != ours.release_id:
+            return False
+        return [shard.sha256 for shard in theirs.shards] == [shard.sha256 for shard in ours.shards]
+
+    def write(self, resuming: bool) -> Manifest:
+        release, manifest, destination = self._release, self._manifest, self.destination
+        originals = {file.sha256: file.path for file in (*release.manifest.shards, *release.manifest.files)}
 
         def copied(file: StoredFile) -> int:
-            own = replace(destination, store=copy.copy(out))  # stores are not shared between threads
+            own = replace(destination, store=copy.copy(self.out))  # stores are not shared between threads
             _copy_file(copy.copy(release.store), originals[file.sha256], own, file)
             return getattr(file, "samples", 0)
 
-        threads = ThreadPoolExecutor(deriving.workers or _AT_ONCE)
+        threads = ThreadPoolExecutor(self._deriving.workers or _AT_ONCE)
         try:
-            with phase("Copying", manifest.counts["samples"], deriving.progress) as advance:
+            with phase("Copying", manifest.counts["samples"], self._deriving.progress) as advance:
                 for samples in threads.map(copied, (*manifest.shards, *manifest.files)):
                     advance(samples)
         finally:
             threads.shutdown(cancel_futures=True)
-        small = {SUMS: sums(manifest)} if manifest.published else {}
+        small = {SUMS: manifest.sums()} if manifest.published else {}
         for name, content in (small | {MANIFEST: manifest.to_bytes()}).items():
             with destination.create(name) as scratch:
                 scratch.write(content)
-        destination.tidy(manifest)
-    return manifest
+        return manifest
 
 
 def _copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:
-    problem = ""
+    problem, stored = "", replace(file, path=destination.prefix + file.path)
     for _ in range(source.retry.attempts):
-        if not (fault := fault_of(destination.store, file, every_byte=True)):
+        if not (fault := fault_of(destination.store, stored, every_byte=True)):
             return
         problem = f"{destination.store.where(file.path)} {fault} after it was written. Check the storage."
         digest = hashlib.sha256()
@@ -70,7 +92,7 @@ def _copy_file(source: Store, name: str, destination: Destination, file: StoredF
         problem = f"{source.where(name)} is damaged. Restore it, and run this again."
         if not source.remote:
             break
-    if fault_of(destination.store, file, every_byte=True):
+    if fault_of(destination.store, stored, every_byte=True):
         raise DataError(problem)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
@@ -14,16 +14,17 @@ from ...samplers.randomness import Integers
 from ...shards import index
 from ...shards.errors import ShardfeedError
 from ...shards.fields import METADATA, Field, Member
-from ...shards.manifest import FORMAT, Manifest, shard_path
+from ...shards.manifest import DEFAULT_MAX_RECORD_SIZE, FORMAT, Manifest, shard_path
 from ...shards.reader import MemberReader, Members
 from ...shards.release import Release
 from ...shards.sealing import seal
 from ...shards.storage.store import Store
 from ...shards.writer import ShardWriter, WrittenShard, compact_json
-from ..destination import Destination, check_apart
+from ..destination import Destination
+from ..driver import Driver, run_jobs
 from ..executors import local_executor
 from ..options import Limits
-from ..progress import phase
+from ..overlap import Input, inputs_of
 from ..receipts import Receipt
 
 _LOT_BYTES = 32 << 20
@@ -48,44 +49,62 @@ class Deriving:
     overwrite: bool = False
     workers: int | None = None
     progress: bool = False
+    lists: Sequence[Input] = ()  # the files of identities or keys that the command reads
 
-    def write(
+
+class Derivation(Driver):
+    """`identities` has the labels and names to keep. `operation` must say all that decided the pieces."""
+
+    def __init__(
         self,
+        deriving: Deriving,
         pieces: Sequence[Piece],
         operation: dict[str, Any],
         identities: pa.Table,
         classes: int,
         fields: Sequence[str] | None = None,
-    ) -> Manifest:
-        """`identities` has the labels and names to keep. `operation` must say all that decided the pieces."""
+    ) -> None:
         if not pieces:
-            raise ShardfeedError(f"No sample is left for {self.out.where()}. Select more.")
-        parents = list({id(piece.parent): piece.parent for piece in pieces}.values())
-        for parent in parents:
-            check_apart(parent.store, self.out)
-        ids = [parent.manifest.release_id for parent in parents]
-        recipe = {"format": FORMAT, "catalog": hashlib.sha256(" ".join(ids).encode()).hexdigest(), **operation}
-        destination = Destination(self.out, recipe)
-        with self.out.writing():
-            if not self.overwrite and (manifest := destination.finished_before()):
-                return manifest
-            done = destination.finished_shards(len(pieces), Limits()) if destination.claim(self.overwrite) else {}
-            numbers = [number for number in range(len(pieces)) if number not in done]
-            jobs = ((n, _Copying.of(n, pieces[n], fields, destination).run) for n in numbers)
-            with phase("Writing", sum(len(pieces[n].rows) for n in numbers), self.progress) as advance:
-                for number, _ in local_executor(self.workers)(jobs, len(numbers)):
-                    advance(len(pieces[number].rows))
-            manifest = seal(
-                destination.create,
-                lambda: (destination.receipt(number).written for number in range(len(pieces))),
-                names=identities,
-                classes=classes,
-                made={"shardfeed": version("shardfeed"), "parents": ids, "recipe": recipe},
-                skipped=[],  # the parent's list could name someone who has been removed
-                **{name: min(each.manifest.layout[name] for each in parents) for name in ("run_length", "block_size")},
-            )
-            destination.tidy(manifest)
-        return manifest
+            raise ShardfeedError(f"No sample is left for {deriving.out.where()}. Select more.")
+        self._deriving, self._pieces, self._fields = deriving, pieces, fields
+        self._identities, self._classes = identities, classes
+        self._parents = list({id(piece.parent): piece.parent for piece in pieces}.values())
+        for parent in self._parents:
+            parent.check_id()
+        self._ids = [parent.manifest.release_id for parent in self._parents]
+        recipe = {"format": FORMAT, "catalog": hashlib.sha256(" ".join(self._ids).encode()).hexdigest(), **operation}
+        inputs = [*deriving.lists, *(each for parent in self._parents for each in inputs_of(parent))]
+        super().__init__(deriving.out, recipe, inputs, deriving.overwrite)
+
+    def size(self) -> int:
+        return sum(
+            int(piece.parent.index.array(f"{name}_size")[piece.rows].clip(0).sum())
+            for piece in self._pieces
+            for name in self._fields or piece.parent.manifest.fields
+        )
+
+    def write(self, resuming: bool) -> Manifest:
+        destination, pieces, deriving = self.destination, self._pieces, self._deriving
+        done = destination.finished_shards(len(pieces), Limits()) if resuming else {}
+        samples = {number: len(piece.rows) for number, piece in enumerate(pieces) if number not in done}
+
+        def job(number: int) -> Callable[[], None]:
+            return _Copying.of(number, pieces[number], self._fields, destination).run
+
+        list(run_jobs("Writing", samples, job, local_executor(deriving.workers), deriving.progress))
+        manifests = [parent.manifest for parent in self._parents]
+        made = {"shardfeed": version("shardfeed"), "parents": self._ids, "recipe": destination.recipe}
+        if (limit := max(each.max_record_size for each in manifests)) > DEFAULT_MAX_RECORD_SIZE:
+            made["limits"] = {"max_record_size": limit}
+        return seal(
+            destination.create,
+            lambda: (destination.receipt(number).written for number in range(len(pieces))),
+            names=self._identities,
+            classes=self._classes,
+            made=made,
+            skipped=[],  # the parent's list could name someone who has been removed
+            **{name: min(each.layout[name] for each in manifests) for name in ("run_length", "block_size")},
+        )
 
 
 def by_shard(parent: Release, rows: Integers) -> list[Integers]:
@@ -129,7 +148,7 @@ class _Copying:
         return cls(
             number,
             piece.path or shard_path(number),
-            parent.reader(),
+            parent.reader(np.unique(column("shard")[piece.rows]).tolist()),
             fields,
             {name: parent.locate(name, piece.rows) for name in fields},
             {name: [column(f"{name}_{side}")[piece.rows].tolist() for side in ("width", "height")] for name in fields},

@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 from ...samplers.randomness import Integers, derive, permutation, stable_order, uniform
 from ...shards.errors import ShardfeedError, listed
 from ...shards.fields import METADATA, Field
+from ...shards.index import as_numpy
 from ...shards.manifest import SHARD_PATH, Manifest
 from ...shards.mixed import joined_identities
 from ...shards.release import Release
 from ...shards.writer import merge_field
-from ..destination import check_apart
+from ..overlap import Input, check_apart
 from . import choosing
-from .deriving import Deriving, Piece, by_shard, digest_of, repacked
+from .deriving import Derivation, Deriving, Piece, by_shard, digest_of, repacked
 
 _log = logging.getLogger("shardfeed")
 
@@ -50,23 +51,29 @@ def subset(
     }
     options["identities_from"] = digest_of(identities) if identities else None
     pieces = repacked(parent, np.flatnonzero(kept))
-    return _write(parent, deriving, pieces, {"command": "subset", **options}, fields or None)
+    return _derivation(parent, deriving, pieces, {"command": "subset", **options}, fields or None).run()
 
 
-def remove(parent: Release, deriving: Deriving, identities: Sequence[str] = (), keys: Sequence[str] = ()) -> Manifest:
-    if not identities and not keys:
-        raise ShardfeedError("Nothing is named to remove. Give --identity, --key or a file of either.")
-    gone = np.zeros(len(parent.index), bool)
+def remove(
+    parent: Release, deriving: Deriving, identities: Sequence[str] = (), keys: choosing.Keys | None = None
+) -> tuple[Manifest, list[dict[str, Any]]]:
+    """The new release, and the key, source key and identity of each sample that it lacks."""
+    keys = keys or choosing.Keys()
+    if not identities and not any(keys):
+        raise ShardfeedError("Nothing is named to remove. Give --identity, --key, --source-key or a file of them.")
+    gone = choosing.of_keys(parent, keys)
     gone |= choosing.of_identities(parent, identities) if identities else False
-    gone |= choosing.of_keys(parent, keys) if keys else False
     _warn_of_copies(parent, gone)
-    shards, pieces = parent.manifest.shards, []
-    for rows in by_shard(parent, np.flatnonzero(~gone)):
-        path = shards[parent.index.array("shard")[rows[0]]].path
-        pieces.append(Piece(parent, rows, path=path if all(SHARD_PATH.fullmatch(s.path) for s in shards) else None))
-    lists = {"identities_from": identities, "keys_from": keys}
+    shards, numbers = parent.manifest.shards, parent.index.array("shard")
+    keep_names = all(SHARD_PATH.fullmatch(shard.path) for shard in shards)
+    pieces = [
+        Piece(parent, rows, path=shards[numbers[rows[0]]].path if keep_names else None)
+        for rows in by_shard(parent, np.flatnonzero(~gone))
+    ]
+    lists = {"identities_from": identities, "keys_from": keys.either}
+    lists |= {"release_keys_from": keys.of_release, "source_keys_from": keys.of_source}
     operation = {"command": "remove", **{name: digest_of(each) for name, each in lists.items() if each}}
-    return _write(parent, deriving, pieces, operation)
+    return _derivation(parent, deriving, pieces, operation).run(), choosing.described(parent, np.flatnonzero(gone))
 
 
 def split(
@@ -82,16 +89,18 @@ def split(
             f"--fractions needs a share for each of two or more places, adding up to 1, not {fractions}."
         )
     for number, deriving in enumerate(outs):
-        for other in (parent.store, *(each.out for each in outs[:number])):
-            check_apart(other, deriving.out)
+        check_apart(deriving.out, [Input(each.out, name) for each in outs[:number] for name in ("", "shards")])
     parts = _parts(parent, np.cumsum(fractions)[:-1], within_identities, derive(seed, "split"))
     if len(empty := np.flatnonzero(np.bincount(parts, minlength=len(outs)) == 0)):
         raise ShardfeedError(f"A share of {fractions[empty[0]]} leaves {outs[empty[0]].out.where()} empty. Raise it.")
     options = {"command": "split", "fractions": list(fractions), "within_identities": within_identities, "seed": seed}
-    return [
-        _write(parent, deriving, repacked(parent, np.flatnonzero(parts == number)), options | {"part": number})
+    derivations = [
+        _derivation(parent, deriving, repacked(parent, np.flatnonzero(parts == number)), options | {"part": number})
         for number, deriving in enumerate(outs)
     ]
+    for each in derivations:  # so that no part is written if another would be refused
+        each.check()
+    return [each.run() for each in derivations]
 
 
 def merge(parents: Mapping[str, Release], deriving: Deriving) -> Manifest:
@@ -102,32 +111,34 @@ def merge(parents: Mapping[str, Release], deriving: Deriving) -> Manifest:
         )
     _check_compatible(parents)
     identities, pieces, classes, groups = joined_identities(parents), [], 0, 0
+    known, names = as_numpy(identities["identity"]), identities["name"].combine_chunks()
     for name, parent in parents.items():
         table = parent.index.table
         for rows in by_shard(parent, np.arange(len(table))):
             own = table.slice(rows[0], len(rows))
             numbers = pc.add(own["label"], classes).cast(pa.int64())
+            places = np.searchsorted(known, as_numpy(numbers))
             changes = {
                 "key": pc.utf8_replace_slice(own["key"], 0, 0, f"{name}-"),
                 "identity": numbers,
-                "identity_name": identities["name"].take(pc.index_in(numbers, identities["identity"].combine_chunks())),
+                "identity_name": names.take(pa.array(places, mask=as_numpy(numbers.is_null()))),
                 "group": pc.add(own["group"], groups),
                 "merged_from": pa.repeat(name, len(rows)),
             }
             pieces.append(Piece(parent, rows, changes))
         classes += parent.manifest.counts["classes"]
         groups += int(parent.index.array("group").max()) + 1
-    return deriving.write(pieces, {"command": "merge", "names": list(parents)}, identities, classes)
+    return Derivation(deriving, pieces, {"command": "merge", "names": list(parents)}, identities, classes).run()
 
 
-def _write(
+def _derivation(
     parent: Release,
     deriving: Deriving,
     pieces: list[Piece],
     operation: dict[str, Any],
     fields: Sequence[str] | None = None,
-) -> Manifest:
-    return deriving.write(pieces, operation, parent.identities, parent.manifest.counts["classes"], fields)
+) -> Derivation:
+    return Derivation(deriving, pieces, operation, parent.identities, parent.manifest.counts["classes"], fields)
 
 
 def _parts(parent: Release, bounds: Any, within_identities: bool, key: int) -> Integers:
@@ -167,5 +178,5 @@ def _warn_of_copies(parent: Release, gone: choosing.Mask) -> None:
             if len(copies := np.flatnonzero(~gone & (checksums != 0) & np.isin(checksums, checksums[gone]))):
                 _log.warning(
                     f"{len(copies):,} samples that stay have the same {name!r} as a removed one: "
-                    f"{listed(parent.index.keys(copies), 5)}. Remove them too, with --key."
+                    f"{listed(parent.index.keys(copies), 5)}. Remove them too, with --release-key."
                 )

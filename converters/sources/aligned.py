@@ -12,7 +12,7 @@ from ...shards.errors import ShardfeedError
 from ...shards.fields import Member, check_field_name
 from ...shards.index import as_numpy
 from ..entries import standardised
-from ..source import Catalog, Damage, Entry, Sample, Source
+from ..source import Catalog, Damage, Entry, Sample, Source, narrowed
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,18 @@ class AlignedSource:
         columns["size"] = pa.array(sum(as_numpy(table["size"], 0) for table in tables.values()))
         columns |= {f"_{field}": table.to_struct_array() for field, table in tables.items()}
         stamps = [catalog.stamp for catalog in catalogs.values()]
+        checks = [catalog.changed for catalog in catalogs.values() if catalog.changed]
         return Catalog(
             pa.table(columns).filter(agreed),
             [Damage(key, reason) for key, reason in reasons.items()],
             [f"{field}: {warning}" for field, catalog in catalogs.items() for warning in catalog.warnings],
             None if None in stamps else repr(stamps),
+            lambda: next(filter(None, (changed() for changed in checks)), None),
         )
+
+    def for_entries(self, entries: pa.Table) -> "AlignedSource":
+        own = {field: pa.Table.from_struct_array(entries[f"_{field}"]) for field in self.sources}
+        return AlignedSource({field: narrowed(source, own[field]) for field, source in self.sources.items()})
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         streams = [

@@ -4,7 +4,7 @@ import gzip
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ import pyarrow as pa
 from ...shards import arrays, images, planes
 from ...shards.errors import DataError, ShardfeedError, listed
 from ...shards.fields import Member
+from ...shards.sizes import format_size
 from ...shards.storage.folder import FolderStore
 from ...shards.storage.retry import Retry
 from ..options import Reading
 from ..source import Catalog, Damage, Entry, Sample
-from .image_files import FileSizes
+from ..watch import Watch
 from .json_values import parse_json
 from .listing import Rows, with_identities
 
@@ -44,13 +45,13 @@ class Co3dSource:
             raise ShardfeedError(
                 f"These lists are of the splits {listed(splits)}. Name one, as in '*_{splits[0]}.jgz'."
             )
-        rows, sizes, damage, scenes = Rows(_COLUMNS), FileSizes(), [], 0
+        rows, watch, damage, scenes = Rows(_COLUMNS), Watch(), [], 0
         for path in self.lists:
-            for scene, frames in self._scenes(path, sizes).items():
+            for scene, frames in self._scenes(path, watch).items():
                 for position, frame in enumerate(frames):
                     name = frame.get("filepath") if isinstance(frame, dict) else None
                     try:
-                        size, depth = self._sizes(name, sizes)
+                        size, depth = self._sizes(name, watch)
                         category = path.stem.rpartition("_")[0] or path.stem
                         rows.add(name, size + depth, scenes, position, scene, category, _camera(frame), depth > 0)
                     except DataError as error:
@@ -65,7 +66,10 @@ class Co3dSource:
         if 0 < len(with_depth := entries.filter(entries["_depth"])) < len(entries):
             lacking = set(entries["source_key"].to_pylist()) - set(with_depth["source_key"].to_pylist())
             entries, damage = with_depth, damage + [Damage(name, "it has no depth map") for name in sorted(lacking)]
-        return Catalog(with_identities(entries, named=True), damage, stamp=sizes.stamp)
+        return watch.vouch(Catalog(with_identities(entries, named=True), damage))
+
+    def for_entries(self, entries: pa.Table) -> "Co3dSource":
+        return replace(self, lists=self.lists[:1])  # reading needs only the root
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         store = FolderStore(self.root, self.retry)
@@ -79,10 +83,17 @@ class Co3dSource:
             except DataError as error:
                 yield Damage(name, f"depth: {error}")
 
-    def _scenes(self, path: Path, sizes: FileSizes) -> dict[str, list[Any]]:
+    def _scenes(self, path: Path, watch: Watch) -> dict[str, list[Any]]:
+        limits = self.reading.limits
         try:
-            sizes.of(str(path))
-            scenes = parse_json(gzip.decompress(path.read_bytes()), self.reading.limits.max_nesting)
+            watch.size_of(str(path))
+            with gzip.open(path) as file:
+                text = file.read(limits.max_record_size + 1)
+            if len(text) > limits.max_record_size:
+                raise ShardfeedError(
+                    f"{path} unpacks to over {format_size(limits.max_record_size)}. Raise --max-record-size to read it."
+                )
+            scenes = parse_json(text, limits.max_nesting)
         except (DataError, OSError, EOFError, zlib.error) as error:
             raise ShardfeedError(f"{path} cannot be read as gzipped JSON: {error}. Copy it again.") from None
         if not isinstance(scenes, dict) or not all(isinstance(frames, list) for frames in scenes.values()):
@@ -92,13 +103,13 @@ class Co3dSource:
             )
         return scenes
 
-    def _sizes(self, name: object, sizes: FileSizes) -> tuple[int, int]:
+    def _sizes(self, name: object, watch: Watch) -> tuple[int, int]:
         """Of the image, and of its depth map and mask where it has them."""
         if not isinstance(name, str) or os.path.isabs(name):
             raise DataError("it has no relative filepath")
         beside = [path for each in _depth_names(name) if os.path.lexists(path := os.path.join(self.root, each))]
         has_depth = bool(beside) and beside[0].endswith(".geometric.png")
-        return sizes.of(os.path.join(self.root, name)), sum(map(sizes.of, beside)) if has_depth else 0
+        return watch.size_of(os.path.join(self.root, name)), sum(map(watch.size_of, beside)) if has_depth else 0
 
     def _depth(self, store: FolderStore, name: str) -> dict[str, Member]:
         """It is cleaned here, once: that costs more than decoding it."""

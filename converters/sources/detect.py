@@ -10,11 +10,11 @@ from ...shards.storage.locations import Location, is_url, split_location
 from ...shards.storage.store import Store
 from ..options import Reading
 from ..source import Source
+from ..watch import unreadable
 from . import events, lmdb_database, recordio_framing, table_files, tensors, webdataset
 from .co3d import Co3dSource
 from .folders import FolderSource, is_image_name, walk
 from .frames import FramesSource
-from .image_files import unreadable
 from .listing import as_text, naturally
 from .lmdb_database import LmdbSource
 from .lmdb_parts import MultiResolutionSource, OcrSource, Sr3Source
@@ -90,7 +90,7 @@ def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -
     if format == "co3d":
         return Co3dSource(_files(path, (".jgz",)), reading, retry)
     if format == "tensors":
-        return tensors.TensorsSource(_files(path, tensors.SUFFIXES))
+        return tensors.TensorsSource(dict(enumerate(_files(path, tensors.SUFFIXES))), reading.limits.max_record_size)
     if format == "table":
         return TableSource(path, reading, retry)
     return _open_lmdb(path / "data.mdb" if path.is_dir() else path, format, reading)

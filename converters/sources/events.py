@@ -1,5 +1,6 @@
 """Event-camera recordings as RVT and LEOD preprocess Gen1 and Gen4: frames in HDF5, and boxes in labels.npz."""
 
+import math
 import os
 import zipfile
 import zlib
@@ -16,10 +17,11 @@ from numpy.typing import NDArray
 
 from ...shards import arrays, events, images
 from ...shards.errors import DataError, ShardfeedError, listed
+from ...shards.sizes import check_unpacked
 from ..options import Reading
 from ..source import Catalog, Damage, Entry, Sample
+from ..watch import Watch, unreadable
 from .folders import portable
-from .image_files import FileSizes, unreadable
 
 _FRAMES, _LABELS = "event_representations_v2", "labels_v2/labels.npz"
 _FULL, _HALF = "event_representations.h5", "event_representations_ds2_nearest.h5"
@@ -68,19 +70,19 @@ class EventsSource:
         return cls(root, f"{_FRAMES}/{name}/{_HALF if half else _FULL}", reading)
 
     def catalog(self) -> Catalog:
-        sizes, catalog, tables = FileSizes(), Catalog(pa.table({})), []
+        watch, catalog, tables = Watch(), Catalog(pa.table({})), []
         for group, folder in enumerate(recordings(self.root)):
             path = folder.relative_to(self.root)
             try:
-                tables.append(self._entries(folder, group, sizes))
+                tables.append(self._entries(folder, group, watch))
             except DataError as error:
                 catalog.damage.append(Damage(portable(str(path)), str(error)))
         if tables:
-            catalog.entries, catalog.stamp = pa.concat_tables(tables, promote_options="default"), sizes.stamp
+            catalog.entries = pa.concat_tables(tables, promote_options="default")
             if "split" in catalog.entries.column_names:
                 splits = listed(catalog.entries["split"].unique().to_pylist())
                 catalog.warnings.append(f"The splits {splits} go into one release. Select one by the column 'split'.")
-        return catalog
+        return watch.vouch(catalog)
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         for path, some in groupby(entries, lambda entry: entry["_folder"]):
@@ -99,10 +101,10 @@ class EventsSource:
                         fields["boxes"] = arrays.encode(own, "boxes")._replace(dtype=None)
                     yield Sample(fields)
 
-    def _entries(self, folder: Path, group: int, sizes: FileSizes) -> pa.Table:
+    def _entries(self, folder: Path, group: int, watch: Watch) -> pa.Table:
         for path in (folder / self.variant, *self._label_files(folder)):
             try:
-                sizes.of(str(path))
+                watch.size_of(str(path))
             except DataError as error:
                 raise DataError(f"{path.name}: {error}") from None
         with self._frames(folder) as frames:
@@ -123,7 +125,8 @@ class EventsSource:
             "_folder": pa.repeat(os.fsencode(path), count),
         }
         if (file := (folder / self.variant).with_name("timestamps_us.npy")).exists():
-            if (times := _load(file)).shape != (count,) or times.dtype.kind not in "iu":
+            watch.size_of(str(file))
+            if (times := self._load(file)).shape != (count,) or times.dtype.kind not in "iu":
                 raise DataError(f"{file.name} does not have a whole number for each of the {count:,} frames")
             columns["timestamp"] = times.astype(np.int64)
         return pa.table(columns | ({"split": pa.repeat(split[0], count)} if split else {}))
@@ -141,14 +144,24 @@ class EventsSource:
             if error.errno:
                 raise unreadable(folder / self.variant, error) from None
             raise DataError(f"the HDF5 file is cut or corrupt ({error})") from None
+        limits = self.reading.limits
         with file:
             # HDF5 can refer to other files, which a source must not make us read.
             frames = file["data"] if isinstance(file.get("data", getlink=True), h5py.HardLink) else None
             sound = isinstance(frames, h5py.Dataset) and not frames.external and not frames.is_virtual
             if frames is None or not sound or frames.ndim != 4 or frames.dtype.kind not in "biuf":
                 raise DataError("the HDF5 file does not hold `data` of frames × channels × height × width")
-            images.check_pixels(frames.shape[3], frames.shape[2] * frames.shape[1], self.reading.limits.max_pixels)
+            images.check_pixels(frames.shape[3], frames.shape[2] * frames.shape[1], limits.max_pixels)
+            check_unpacked(frames.dtype.itemsize * math.prod(frames.chunks or frames.shape[1:]), limits.max_record_size)
             yield frames
+
+    def _load(self, path: Path) -> Any:
+        try:
+            return arrays.decode(path.read_bytes(), self.reading.limits.max_record_size)
+        except OSError as error:
+            raise unreadable(path, error) from None
+        except (DataError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise DataError(f"{path.name} cannot be read ({error})") from None
 
     def _label_files(self, folder: Path) -> list[Path]:
         files = [folder / _LABELS, (folder / self.variant).with_name("objframe_idx_2_repr_idx.npy")]
@@ -158,7 +171,7 @@ class EventsSource:
         """By frame, in the frames' own pixels."""
         if not (files := self._label_files(folder)):
             return {}
-        content, frames = map(_load, files)
+        content, frames = map(self._load, files)
         try:
             given, firsts = content["labels"], content["objframe_idx_2_label_idx"].astype(np.int64)
             boxes = np.zeros(len(given), events.BOXES)
@@ -183,12 +196,3 @@ def _fit(boxes: NDArray[Any], size: tuple[int, ...], shrink: int) -> None:
             np.clip(at, 0, side * shrink - 1) / shrink for at in (boxes[corner], boxes[corner] + boxes[extent])
         )
         boxes[corner], boxes[extent] = near, np.minimum(far, side - 1) - near
-
-
-def _load(path: Path) -> Any:
-    try:
-        return arrays.decode(path.read_bytes())
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"{path.name} cannot be read ({error})") from None

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from ...shards.errors import DataError, listed
 from ...shards.images import EXTENSIONS
 from ...shards.storage.retry import Retry
 from ..source import Catalog, Damage, Entry, Sample
-from .image_files import FileSizes, read_files, unreadable
+from ..watch import Watch, unreadable
+from .image_files import read_files
 from .listing import Rows, as_text, with_identities
 
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
@@ -42,20 +44,26 @@ class FolderSource:
 
     def list_images(self) -> Catalog:
         rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary(), "_identity": pa.string()})
-        sizes, damage, others, other_count = FileSizes(), [], list[str](), 0
+        watch, damage, others, other_count = Watch(), [], list[str](), 0
+        names_digest = 0
         for path in walk(self.root):
             name = portable(path)
             if not is_image_name(name):
                 others, other_count = [*others, name][:3], other_count + 1
                 continue
+            names_digest += _digest(path)
             try:
-                size = sizes.of(os.path.join(self.root, path))
+                size = watch.size_of(os.path.join(self.root, path))
                 rows.add(name, size, os.fsencode(path), name.partition("/")[0] if "/" in name else None)
             except DataError as error:
                 damage.append(Damage(name, str(error)))
 
+        watch.expect(f"The list of images in {self.root}", self._names_digest, names_digest)
         warning = f"{other_count:,} files have no image's extension and are left out, such as {listed(others)}."
-        return Catalog(rows.table(), damage, [warning] if other_count else [], sizes.stamp)
+        return watch.vouch(Catalog(rows.table(), damage, [warning] if other_count else []))
+
+    def _names_digest(self) -> int:
+        return sum(_digest(path) for path in walk(self.root) if is_image_name(portable(path)))
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
         return read_files(self.root, entries, self.retry)
@@ -86,3 +94,7 @@ def is_image_name(name: str) -> bool:
 def portable(name: str) -> str:
     """The same text under any locale, and whether or not the file system decomposes accents."""
     return name if name.isascii() else unicodedata.normalize("NFC", as_text(os.fsencode(name)))
+
+
+def _digest(path: str) -> int:
+    return xxh3_64_intdigest(os.fsencode(path))

@@ -12,6 +12,7 @@ from ...shards.errors import DataError, ShardfeedError
 from ...shards.storage.folder import FolderStore
 from ..options import Reading
 from ..source import Catalog, Damage, Entry, Sample
+from ..watch import SourceChangedError, Watch
 
 MAGIC_AT, MAGIC = 16, bytes.fromhex("dec0efbe")
 
@@ -46,9 +47,7 @@ class Database:
 
     def __getitem__(self, key: bytes) -> bytes:
         if (value := self.get(key)) is None:
-            raise ShardfeedError(
-                f"{self._path} changed while it was being converted: {key!r} is gone. Convert it again."
-            )
+            raise SourceChangedError.of(str(self._path))
         return value
 
 
@@ -93,11 +92,10 @@ class LmdbSource(ABC):
         """May raise `DataError`."""
 
     def catalog(self) -> Catalog:
-        stat = FolderStore(self.path.parent).stat(self.path.name)
+        watch = Watch()
+        watch.stat(FolderStore(self.path.parent), self.path.name)
         with opened(self.path) as database:
-            catalog = self.list_samples(database)
-        catalog.stamp = stat and stat.stamp
-        return catalog
+            return watch.vouch(self.list_samples(database))
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         with opened(self.path) as database:

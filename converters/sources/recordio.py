@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ...shards.errors import DataError, ShardfeedError
 from ...shards.storage.store import Store
 from ..source import Catalog, Damage, Entry, Sample
+from ..watch import SourceChangedError, Watch
 from .recordio_framing import FrameScanner, join_parts
 from .recordio_keys import NO_KEY, Keys, keys_from_ids, keys_from_index
 
@@ -29,7 +30,8 @@ class RecordIOSource:
 
     def catalog(self) -> Catalog:
         index_name = self.name.rpartition(".")[0] + ".idx"
-        stat, index_stat = self.store.stat(self.name), self.store.stat(index_name)
+        watch = Watch()
+        stat, index_stat = watch.stat(self.store, self.name), watch.stat(self.store, index_name)
         if not stat or not stat.size:
             raise ShardfeedError(f"{self.store.where(self.name)} is {'empty' if stat else 'missing'}. Check the path.")
         records = _Records(FrameScanner(self.store, self.name, stat.size, _HEADER.size + 8))
@@ -37,9 +39,7 @@ class RecordIOSource:
             keys = keys_from_index(self.store.stream(index_name), index_name, records.offsets, records.ids)
         else:
             keys = keys_from_ids(records.ids)
-        catalog = _Cataloguer(records, keys, index_name, stat.size).catalog()
-        catalog.stamp = stat.stamp
-        return catalog
+        return watch.vouch(_Cataloguer(records, keys, index_name, stat.size).catalog())
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         for some in _in_lots(entries):
@@ -47,15 +47,14 @@ class RecordIOSource:
             for entry, framed in zip(some, frames, strict=True):
                 try:
                     data = join_parts(framed)
-                    count = _HEADER.unpack_from(data)[0]
+                    count, label, _, _ = _HEADER.unpack_from(data)
                     labels = struct.unpack_from(f"<{count}f", data, _HEADER.size) if count else ()
                 except (DataError, struct.error):  # the catalog found this record sound
-                    raise ShardfeedError(
-                        f"{self.store.where(self.name)} changed while it was being converted, at key "
-                        f"{entry['source_key']}. Wait until it is complete, and convert it with --overwrite."
-                    ) from None
-                if not count and entry["identity"] is None:
-                    labels = _HEADER.unpack_from(data)[1:2]
+                    raise SourceChangedError.of(self.store.where(self.name)) from None
+                if entry["identity"] is None:
+                    labels = labels or (label,)
+                elif entry["identity"] != (labels[0] if labels else label):
+                    raise SourceChangedError.of(self.store.where(self.name))
                 metadata = {"labels": [x if math.isfinite(x) else None for x in labels]} if labels else {}
                 yield Sample({"image": data[_HEADER.size + 4 * count :]}, metadata)
 

@@ -15,10 +15,12 @@ import pyarrow.compute as pc
 from ...shards.errors import DataError, ShardfeedError, listed
 from ...shards.fields import RESERVED
 from ...shards.index import MEMBER_COLUMNS, USER_TYPES
+from ...shards.storage.folder import FolderStore
 from ...shards.storage.retry import Retry
 from ..options import Reading
 from ..source import Catalog, Damage, Entry, Sample
-from .image_files import FileSizes, read_files, unreadable
+from ..watch import Watch, unreadable
+from .image_files import read_files
 from .listing import Rows, with_identities
 from .table_files import TableFile, as_cell, read_table, tidy_name
 from .table_types import typed
@@ -43,6 +45,8 @@ class TableSource:
 
     def catalog(self) -> Catalog:
         given_path, given_identity = self.reading.path_column, self.reading.identity_from
+        watch = Watch()
+        watch.stat(FolderStore(self.path.parent, self.retry), self.path.name)
         try:
             file = read_table(
                 self.path, [tidy_name(given_path)] if given_path else _PATHS, self.reading.limits.max_nesting
@@ -61,8 +65,7 @@ class TableSource:
             None if given_identity == "none" else self._column(names, given_identity, _IDENTITIES, "--identity-from")
         )
 
-        sizes = FileSizes()
-        entries, kept = self._files(_as_text(file.columns[paths]), sizes, file)
+        entries, kept = self._files(_as_text(file.columns[paths]), watch, file)
         columns = {name: self._typed(name, file.columns[name].filter(kept), file) for name in names if name != paths}
         if identity:
             numbers = columns.pop(identity)
@@ -80,7 +83,7 @@ class TableSource:
                 )
                 name = f"table_{name}"
             entries = entries.append_column(name, column)
-        return Catalog(entries, file.damage, file.warnings, sizes.stamp)
+        return watch.vouch(Catalog(entries, file.damage, file.warnings))
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
         return read_files(self.root, entries, self.retry)
@@ -93,7 +96,7 @@ class TableSource:
             raise ShardfeedError(f"{self.path} has the columns {listed(found)}. Say which is meant with {flag}.")
         return found[0] if found else None
 
-    def _files(self, paths: pa.ChunkedArray, sizes: FileSizes, file: TableFile) -> tuple[pa.Table, pa.Array]:
+    def _files(self, paths: pa.ChunkedArray, watch: Watch, file: TableFile) -> tuple[pa.Table, pa.Array]:
         rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary()})
         kept, root = np.zeros(len(paths), bool), self.root
         for row, cell in enumerate(paths):
@@ -104,7 +107,7 @@ class TableSource:
                 if not path:
                     raise DataError("it has no path")
                 path = _on_disk(root, path)
-                rows.add(name, sizes.of(os.path.join(root, path)), os.fsencode(path))
+                rows.add(name, watch.size_of(os.path.join(root, path)), os.fsencode(path))
                 kept[row] = True
             except DataError as error:
                 file.damage.append(Damage(name or f"row {row + 1}", str(error)))

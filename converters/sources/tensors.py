@@ -5,7 +5,8 @@ import math
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ import pyarrow as pa
 from ...shards import arrays
 from ...shards.errors import DataError
 from ...shards.fields import RESERVED, Member
+from ...shards.sizes import check_unpacked
 from ..source import Catalog, Damage, Entry, Sample
-from .image_files import FileSizes, unreadable
+from ..watch import Watch, unreadable
 from .listing import Rows
 
 SUFFIXES = (".pth", ".pt")
@@ -29,15 +31,18 @@ class TensorsSource:
     Whole numbers under `label` or `labels` are the identities. Scalars, and lists of one a row, go into KEY.json.
     """
 
-    paths: list[Path]
+    paths: dict[int, Path]  # by number
+    max_record_size: int
     format = "tensors"
 
     def catalog(self) -> Catalog:
         columns = {"source_key": pa.string(), "size": pa.int64(), "identity": pa.int64()}
-        rows, sizes, damage = Rows(columns | {"_file": pa.int32(), "_row": pa.int64()}), FileSizes(), []
-        for number, path in enumerate(self.paths):
+        rows, watch, damage = Rows(columns | {"_file": pa.int32(), "_row": pa.int64()}), Watch(), []
+        for number, path in self.paths.items():
             try:
-                size, (count, tensors, _) = sizes.of(str(path)), _load(path)
+                size = watch.size_of(str(path))
+                _check_unpacked(path, max(size, self.max_record_size))
+                count, tensors, _ = _load(path)
             except DataError as error:
                 damage.append(Damage(path.name, str(error)))
                 continue
@@ -45,7 +50,10 @@ class TensorsSource:
             labelled = labels is not None and labels.ndim == 1 and not labels.is_floating_point()
             for row, label in enumerate(labels.long().tolist() if labels is not None and labelled else [None] * count):
                 rows.add(f"{path.name}/{row}", size // count, label, number, row)
-        return Catalog(rows.table(), damage, stamp=sizes.stamp)
+        return watch.vouch(Catalog(rows.table(), damage))
+
+    def for_entries(self, entries: pa.Table) -> "TensorsSource":
+        return replace(self, paths={number: self.paths[number] for number in entries["_file"].unique().to_pylist()})
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
         load = functools.lru_cache(256)(_load)  # the files are mapped, so this holds little memory
@@ -53,6 +61,12 @@ class TensorsSource:
             (count, tensors, others), row = load(self.paths[entry["_file"]]), entry["_row"]
             own = {name: v[row] if isinstance(v, list) and len(v) == count else v for name, v in others.items()}
             yield Sample({name: _member(tensor[row]) for name, tensor in tensors.items()}, own)
+
+
+def _check_unpacked(path: Path, limit: int) -> None:
+    """torch writes its archives uncompressed, but would unpack one that is not."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        check_unpacked(sum(entry.file_size for entry in archive.infolist()), limit)
 
 
 def _load(path: Path) -> tuple[int, dict[str, Any], dict[str, Any]]:

@@ -12,6 +12,7 @@ from ...shards.errors import DataError, ShardfeedError
 from ...shards.storage.store import Store
 from ..options import Reading
 from ..source import Catalog, Damage, Entry, Sample
+from ..watch import Watch
 from . import pickles
 from .lmdb_values import as_image
 
@@ -26,7 +27,9 @@ class VerificationSource:
     format = "verification"
 
     def catalog(self) -> Catalog:
-        stat, (pictures, flags) = self.store.stat(self.name), self._load()
+        watch = Watch()
+        watch.stat(self.store, self.name)
+        pictures, flags = self._load()
         numbers = np.arange(len(pictures))
         columns = {
             "source_key": pa.array(numbers).cast(pa.string()),
@@ -37,7 +40,7 @@ class VerificationSource:
             "position": numbers % 2,
             "same": np.repeat(flags, 2),
         }
-        return Catalog(pa.table(columns), stamp=stat and stat.stamp)
+        return watch.vouch(Catalog(pa.table(columns)))
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         pictures, _ = self._load()

@@ -3,8 +3,9 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from ...shards.storage.locations import Location, is_url, split_location
 from ...shards.storage.store import Store
 from ...shards.temporary import TemporaryFolder
 from ..options import Reading
+from ..overlap import Input
 from ..source import Catalog, Damage, Entry, Sample
-from . import tars
+from ..watch import SourceChangedError, Watch
+from . import tar_streams, tars
 from .json_values import parse_json
 from .listing import Rows, as_text, with_identities
 
@@ -38,7 +41,7 @@ _KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 class WebDatasetSource:
     """A store of `None` marks a `pipe:` command. `catalog` swaps those and compressed shards for plain copies."""
 
-    shards: list[tuple[Any, str]]
+    shards: dict[int, tuple[Any, str]]  # by number
     reading: Reading
     _copies: TemporaryFolder | None = field(default=None, repr=False)
     format = "webdataset"
@@ -56,12 +59,18 @@ class WebDatasetSource:
                 found.append((stores.get(folder) or stores.setdefault(folder, open_store(folder)), name))
         if not found:
             raise ShardfeedError(f"No tar file matches {pattern}. Check the pattern.")
-        return cls(found, reading)
+        return cls(dict(enumerate(found)), reading)
+
+    def inputs(self) -> list[Input]:
+        return [Input(store, name) for store, name in self.shards.values() if store is not None]
+
+    def for_entries(self, entries: pa.Table) -> "WebDatasetSource":
+        return replace(self, shards={number: self.shards[number] for number in entries["_shard"].unique().to_pylist()})
 
     def paths_from(self, out: Store) -> list[str]:
         """How a manifest at `out` can refer to the shards as they are."""
         paths = []
-        for store, name in self.shards:
+        for store, name in self.shards.values():
             if store is None or tars.is_compressed(tars.StoredFile(store, name)):
                 what = "A pipe: command" if store is None else f"The compressed {name}"
                 raise ShardfeedError(f"{what} allows no random access. Repack it with `shardfeed convert`.")
@@ -70,21 +79,20 @@ class WebDatasetSource:
 
     def catalog(self) -> Catalog:
         columns = {"source_key": pa.string(), "size": pa.int64(), "_shard": pa.int32(), "_members": pa.list_(_MEMBER)}
-        rows, catalog, stamps = Rows(columns | {"_identity": pa.string()}), Catalog(pa.table({})), []
+        rows, catalog, watch = Rows(columns | {"_identity": pa.string()}), Catalog(pa.table({})), Watch()
         strays: list[str] = []
         scattered: list[str] = []
-        for number, (store, name) in enumerate(list(self.shards)):
+        piped = any(store is None for store, _ in self.shards.values())
+        for number, (store, name) in list(self.shards.items()):
             if self.reading.enough is not None and len(rows) >= self.reading.enough:
                 break
             label = f"shard {number}" if store is None else name
-            stamps.append(None if store is None else tars.StoredFile(store, name).stat.stamp)
-            fault = self._make_plain(number)
+            if store is not None:
+                watch.stat(store, name)
             try:
                 self._list(number, rows, catalog.damage, strays, scattered)
             except DataError as error:
-                fault = fault or str(error)
-            if fault:
-                catalog.damage.append(Damage(label, fault))
+                catalog.damage.append(Damage(label, str(error)))
         if strays:
             catalog.warnings.append(
                 f"{len(strays):,} members belong to no sample and are left out: {listed(strays, 3)}."
@@ -94,7 +102,8 @@ class WebDatasetSource:
                 f"The members of {len(scattered):,} keys, such as {scattered[0]!r}, are not adjacent in their shard, "
                 "and so become several samples. If they belong together, pack them with `tar --sort=name`."
             )
-        catalog.entries, catalog.stamp = with_identities(rows.table()), None if None in stamps else repr(stamps)
+        watch.vouch(catalog).entries = with_identities(rows.table())
+        catalog.stamp = None if piped else catalog.stamp
         asked = self.reading.identity_from
         if asked not in (None, "none") and 0 < len(catalog.entries) == catalog.entries["identity"].null_count:
             raise ShardfeedError(f"No sample has a member or a JSON field called {asked!r}. Check --identity-from.")
@@ -116,41 +125,58 @@ class WebDatasetSource:
             members, store.read_spans([(name, m["offset"], m["size"]) for m in members]), strict=True
         ):
             if len(data) < member["size"]:
-                raise ShardfeedError(f"{store.where(name)} changed while it was being read. Run this again.")
+                raise SourceChangedError.of(store.where(name))
             name_in_batch, extension = field_of(member["suffix"], taken)
             taken.add(name_in_batch)
             content = data if extension in EXTENSIONS else Member(data, MEMBER_KINDS.get(extension, "bytes"), extension)
             yield name_in_batch, content, member["offset"]
 
-    def _make_plain(self, number: int) -> str | None:
+    def _tar_members(self, number: int) -> Iterator[tars.TarMember]:
+        """Raises `DataError` where the shard stops making sense."""
         store, name = self.shards[number]
-        if store is not None and not tars.is_compressed(tars.StoredFile(store, name)):
-            return None
+        file = None if store is None else tars.StoredFile(store, name)
+        if file and not tars.is_compressed(file):
+            yield from tars.members_of(file)
+            return
         self._copies = self._copies or TemporaryFolder("shards")
-        copies, fault = FolderStore(self._copies.path), None
         try:
-            if store is None:
-                tars.save_output(name, copies.root / f"{number}.out")
-                store, name = copies, f"{number}.out"
-            if tars.is_compressed(file := tars.StoredFile(store, name)):
-                file.seek(0)
-                fault = tars.unpack(file.buffered(), copies.root / (name := f"{number}.tar"))
+            with (
+                file.buffered() if file else tar_streams.output_of(name) as packed,
+                open(self._copies.path / str(number), "wb") as out,
+            ):
+                members, fault = tar_streams.unpack(packed, out, self._within_limit())
         except OSError as error:
             raise ShardfeedError(
-                f"Cannot unpack the shards in {copies.root.parent}: {error.strerror}. "
+                f"Cannot unpack the shards in {self._copies.path.parent}: {error.strerror}. "
                 "Set TMPDIR to a disk with room for all."
             ) from None
-        self.shards[number] = copies, name
-        return fault
+        self.shards[number] = FolderStore(self._copies.path), str(number)
+        yield from members
+        if fault:
+            raise DataError(fault)
+
+    def _within_limit(self) -> Callable[[tars.TarMember], bool]:
+        """Tells of each member in turn whether it will be read. Of a sample that is too large, only the label is."""
+        limit, labels = self.reading.limits.max_record_size, ("cls", METADATA, self.reading.identity_from or "identity")
+        sizes: Counter[str] = Counter()  # of the current sample
+
+        def wanted(member: tars.TarMember) -> bool:
+            if not (match := _KEY_AND_SUFFIX.fullmatch(member.name)):
+                return False
+            if match[1] not in sizes:
+                sizes.clear()
+            sizes[match[1]] += member.size
+            return (member.size if match[2].lower() in map(str.lower, labels) else sizes[match[1]]) <= limit
+
+        return wanted
 
     def _list(self, number: int, rows: Rows, damage: list[Damage], strays: list[str], scattered: list[str]) -> None:
-        file = tars.StoredFile(*self.shards[number])
         ended: list[DataError] = []
         seen: set[str] = set()
 
         def named() -> Iterator[tuple[str, str, tars.TarMember]]:
             try:
-                for member in tars.members_of(file):
+                for member in self._tar_members(number):
                     if match := _KEY_AND_SUFFIX.fullmatch(member.name):
                         yield match[1], match[2].lower(), member
                     elif not member.name.rpartition("/")[2].startswith("."):

@@ -83,6 +83,7 @@ def _decode(batch: Batch, name: str) -> None:
         return
     if kind == "events":
         batch[name] = frames = DeferredEvents(name, values, batch.sizes[name], keys, batch.stage, batch.costs.seconds)
+        frames.limit = batch.max_record_size
         if "is_reversed" in batch:
             frames.blank, frames.backwards = (
                 blank,
@@ -91,7 +92,7 @@ def _decode(batch: Batch, name: str) -> None:
         return
     for sample, data in enumerate(values):
         try:
-            values[sample] = None if data is None else decode_member(kind, data)
+            values[sample] = None if data is None else decode_member(kind, data, batch.max_record_size)
         except DataError as error:
             raise undecodable(name, keys, sample, error) from None
     if kind == "boxes":

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ def entry_name(shard_sha256: str, field: str, first: int, count: int) -> str:
 class Entries:
     """The entries that hold one field's members for a step."""
 
-    def __init__(self, places: CachedPlaces, field: str, shards: NDArray[Any], digests: Sequence[str]) -> None:
+    def __init__(self, places: CachedPlaces, field: str, shards: NDArray[Any], digests: Mapping[int, str]) -> None:
         self._places, self._field, self._shards, self._digests = places, field, shards, digests
 
     def read(self, sizes: list[int]) -> list[bytes | None]:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
+from pathlib import PurePosixPath
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -19,7 +20,7 @@ from .clients import SCHEMES, make_client, names_credentials, normalised
 from .coalescing import Request, coalesce
 from .faults import DeniedError, ExistsError, NoRangesError, PastEndError, explain
 from .retry import UNWANTED, GaveUpError, MissingError, PassingError, Retry, StorageError
-from .store import Span, Stat, Store, Traffic
+from .store import Address, Span, Stat, Store, Traffic
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ _PARALLEL_REQUESTS = 32
 _PIECE = 1 << 20
 _LARGEST_SINGLE_PUT = 2 << 30
 _SLOWEST_UPLOAD = 250_000  # bytes a second; a server is silent while it receives
+_SLOWEST_COPY = 10_000_000
 
 
 class BucketStore(Store):
@@ -110,13 +112,23 @@ class BucketStore(Store):
         return found
 
     @forks.safe
-    def list(self) -> Iterator[tuple[str, int]]:
+    def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
         self._check_bucket()
         inside = f"{self._prefix}/".lstrip("/")
-        pages = self._request("", lambda client: [*client.list(self._prefix or None)])
+        pages = self._request(folder, lambda client: [*client.list(self._object(folder) or None)])
         for file in (file for page in pages for file in page):
             if file["path"].startswith(inside):  # not so the object by which consoles mark the folder itself
                 yield file["path"].removeprefix(inside), file["size"]
+
+    @forks.safe
+    def folders(self, folder: str) -> Iterator[str]:
+        self._check_bucket()
+        found = self._request(folder, lambda client: client.list_with_delimiter(self._object(folder) or None))
+        yield from map(posixpath.basename, found["common_prefixes"])
+
+    def address(self, name: str = "") -> Address:
+        volume = f"{self._parts.scheme}://{self._parts.netloc} at {self._options.get('endpoint')}"
+        return Address(volume, PurePosixPath("/", self._object(name)))
 
     @contextmanager
     def scratch(self) -> Iterator[IO[bytes]]:
@@ -153,6 +165,18 @@ class BucketStore(Store):
                 raise
             return not self.stat(name) and self.put(name, file)  # this server knows no conditional writes
         return True
+
+    def move(self, names: Mapping[str, str]) -> None:
+        def copy(old: str) -> None:
+            if (stat := self.stat(old)) and stat.size > _LARGEST_SINGLE_PUT:  # too large for a server to copy
+                with self.creating(names[old]) as file:
+                    file.writelines(self.stream(old))
+                return
+            silence = self.retry.timeout + (stat.size if stat else 0) // _SLOWEST_COPY
+            self._request(old, lambda client: client.copy(self._object(old), self._object(names[old])), silence)
+
+        self._in_parallel(copy, [*names])
+        self.delete(names)
 
     def delete(self, names: Iterable[str]) -> None:
         self._check_bucket()

@@ -3,16 +3,17 @@
 import errno
 import fcntl
 import os
+import shutil
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from .retry import GaveUpError, MissingError, PassingError, Retry, StorageError
-from .store import UNFINISHED, Span, Stat, Store, Traffic
+from .retry import GaveUpError, MissingError, NoRoomError, PassingError, Retry, StorageError
+from .store import UNFINISHED, Address, Span, Stat, Store, Traffic
 
 # What network file systems answer while a server is away.
 _PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY, errno.ENOTCONN, errno.ECONNRESET}
@@ -73,11 +74,21 @@ class FolderStore(Store):
                     raise GaveUpError(str(last), {len(found): str(last)}) from None
         return found
 
-    def list(self) -> Iterator[tuple[str, int]]:
-        for folder, _, names in os.walk(self.root):
+    def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        for parent, _, names in os.walk(self.root / folder):
+            inside = Path(parent).relative_to(self.root)
             for name in names:
                 with suppress(FileNotFoundError):
-                    yield Path(folder, name).relative_to(self.root).as_posix(), os.lstat(Path(folder, name)).st_size
+                    yield (inside / name).as_posix(), os.lstat(os.path.join(parent, name)).st_size
+
+    def folders(self, folder: str) -> Iterator[str]:
+        return iter(next(os.walk(self.root / folder), ("", [], []))[1])
+
+    def address(self, name: str = "") -> Address:
+        return Address("", PurePosixPath(os.path.realpath(self.root / name)))
+
+    def free_space(self) -> int | None:
+        return shutil.disk_usage(self.root).free
 
     @contextmanager
     def scratch(self) -> Iterator[IO[bytes]]:
@@ -108,17 +119,22 @@ class FolderStore(Store):
         os.replace(file.name, target)
         return True
 
+    def move(self, names: Mapping[str, str]) -> None:
+        try:
+            for old, new in names.items():
+                (self.root / new).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(self.root / old, self.root / new)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        self._remove_empty_folders(names)
+
     def delete(self, names: Iterable[str]) -> None:
-        folders = set()
-        for name in names:
+        for name in (names := [*names]):
             try:
                 (self.root / name).unlink(missing_ok=True)
             except OSError as error:
                 raise self._unwritable(error) from None
-            folders.add((self.root / name).parent)
-        for folder in folders - {self.root}:
-            with suppress(OSError):
-                folder.rmdir()
+        self._remove_empty_folders(names)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -144,6 +160,12 @@ class FolderStore(Store):
         if not isinstance(other, FolderStore):
             raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index in the shards' bucket.")
         return Path(os.path.relpath(other.root.resolve() / name, self.root.resolve())).as_posix()
+
+    def _remove_empty_folders(self, names: Iterable[str]) -> None:
+        """Those that held these files, the innermost first."""
+        for folder in sorted({parent for name in names for parent in Path(name).parents[:-1]}, reverse=True):
+            with suppress(OSError):
+                (self.root / folder).rmdir()
 
     def _read(self, name: str, offset: int, size: int) -> bytes:
         try:
@@ -178,7 +200,8 @@ class FolderStore(Store):
     def _unwritable(self, error: OSError) -> StorageError:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the folder and its permissions"
-        return StorageError(f"Cannot write to {self.root}: {error.strerror or error}. {remedy}, and run this again.")
+        kind = NoRoomError if full else StorageError
+        return kind(f"Cannot write to {self.root}: {error.strerror or error}. {remedy}, and run this again.")
 
 
 def _close_all(descriptors: dict[str, int]) -> None:

@@ -52,7 +52,7 @@ class JoinedStore(Store):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise StorageError("A mix can only be read from. Use `shardfeed merge` to store one.")
 
-    list = scratch = put = delete = writing = path_to = _refuse
+    list = folders = address = scratch = put = move = delete = writing = path_to = _refuse
 
     def _route(self, name: str) -> tuple[Store, str]:
         number, _, own = name.partition("/")

@@ -29,6 +29,10 @@ class MissingError(StorageError):
     """There is no such file."""
 
 
+class NoRoomError(StorageError):
+    """The disk or the quota is full."""
+
+
 class PassingError(StorageError):
     """A fault that another attempt may not meet."""
 

@@ -1,9 +1,10 @@
 """What every place that holds files can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import IO, NamedTuple
 
 from .retry import Retry
@@ -18,6 +19,16 @@ Span = tuple[str, int, int]  # file, offset, size
 class Stat(NamedTuple):
     size: int
     stamp: str  # changes whenever the content may have
+
+
+class Address(NamedTuple):
+    """A path with all links resolved. Only paths of one volume can be compared."""
+
+    volume: str  # "" for this machine's file system, else a bucket or a web server
+    path: PurePosixPath
+
+    def is_within(self, other: "Address") -> bool:
+        return self.volume == other.volume and self.path.is_relative_to(other.path)
 
 
 @dataclass
@@ -57,8 +68,16 @@ class Store(ABC):
         """Parts of files. What lies past a file's end is left out, so a part may come back short."""
 
     @abstractmethod
-    def list(self) -> Iterator[tuple[str, int]]:
-        """Every file under the root, with its size."""
+    def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
+        """Every file under `folder`, with its size. Names count from the root. Links inside it are not followed."""
+
+    @abstractmethod
+    def folders(self, folder: str) -> Iterator[str]:
+        """The names of the folders directly in `folder`, which may be ".."."""
+
+    @abstractmethod
+    def address(self, name: str = "") -> Address:
+        """Where a file or folder really is."""
 
     @abstractmethod
     def scratch(self) -> AbstractContextManager[IO[bytes]]:
@@ -72,6 +91,10 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def move(self, names: Mapping[str, str]) -> None:
+        """Rename each file, replacing what has its new name."""
+
+    @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """Remove those of the files that exist."""
 
@@ -82,6 +105,10 @@ class Store(ABC):
     @abstractmethod
     def path_to(self, other: "Store", name: str) -> str:
         """The name, perhaps with `..`, under which this store reaches a file of another."""
+
+    def free_space(self) -> int | None:
+        """In bytes, or None where there is no known limit."""
+        return None
 
     def read(self, name: str) -> bytes:
         return b"".join(self.stream(name))

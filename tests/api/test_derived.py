@@ -4,12 +4,13 @@ import shlex
 import shutil
 from collections import Counter
 
+import cloudpickle
 import pytest
 
 import shardfeed as sf
 from tests.converters.test_webdataset import assert_all_there, write_shards
 from tests.looking import command, files_of, flip_byte, stored_samples
-from tests.making import jpeg, write_files
+from tests.making import jpeg, write_files, write_tar
 
 
 def derive(*arguments):
@@ -210,3 +211,60 @@ def test_adopted_shards_can_be_copied_and_derived_from(tmp_path):
     shutil.rmtree(tmp_path / "old")
     assert_all_there(sf.Dataset(tmp_path / "copy"))
     assert_all_there(sf.Dataset(tmp_path / "subset"))
+
+
+def test_a_key_that_could_mean_two_samples_is_refused(tmp_path):
+    """As img2dataset names them, when download 1 has failed."""
+    write_tar(tmp_path / "0.tar", {f"{n:09d}.jpg": jpeg(n) for n in (0, 2, 3, 4, 5)})
+    sf.index(tmp_path / "0.tar", parent := tmp_path / "index")
+    (tmp_path / "list.txt").write_text("000000003\n")
+    for flags in (["--key", "000000003"], ["--keys-from", tmp_path / "list.txt"]):
+        with pytest.raises(sf.ShardfeedError, match="'000000003' is ambiguous.*--source-key"):
+            derive("remove", parent, tmp_path / "out", *flags)
+    for flags, gone in [
+        (["--source-key", "000000003"], 3),
+        (["--source-keys-from", tmp_path / "list.txt"], 3),
+        (["--release-key", "000000003"], 4),
+        (["--release-keys-from", tmp_path / "list.txt"], 4),
+        (["--key", "000000000"], 0),
+        (["--key", "000000005"], 5),
+    ]:
+        [removed] = derive("remove", parent, tmp_path / "out", *flags, "--overwrite")["removed"]
+        left = [sample["jpg"] for sample in stored_samples(tmp_path / "out").values()]
+        assert left == [jpeg(n) for n in (0, 2, 3, 4, 5) if n != gone] and removed["source_key"] == f"{gone:09d}"
+
+
+def test_a_source_key_of_different_samples_is_refused_and_what_is_removed_is_printed(tmp_path):
+    for n in range(2):
+        write_tar(tmp_path / f"tars/{n}.tar", {"x.jpg": jpeg(n), "x.cls": "7", "y.jpg": jpeg(9), "y.cls": "8"})
+    sf.index(tmp_path / "tars", tmp_path / "index", workers=0)
+    with pytest.raises(sf.ShardfeedError, match="'x' belongs to different samples.*--release-key"):
+        derive("remove", tmp_path / "index", tmp_path / "out", "--source-key", "x")
+    said = command("remove", tmp_path / "index", tmp_path / "out", "--key", "y", "--workers", 0)
+    assert "Removed 2 sample(s)" in said and "000000003  source key y  identity 8" in said
+
+
+@pytest.mark.parametrize("name", ["index", "convert", "remove", "rebuild"])
+def test_a_shards_job_does_not_grow_with_the_number_of_shards(tmp_path, monkeypatch, name):
+    largest = {}
+
+    def measured(jobs, workers, started):
+        for number, job in jobs:
+            largest[count] = max(largest.get(count, 0), len(cloudpickle.dumps(job)))
+            yield number, job()
+
+    for count in (8, 64):
+        for n in range(count):
+            write_tar(tmp_path / f"{count}/tars/{n:02d}.tar", {f"{n:02d}.jpg": jpeg(n, 8)})
+        tars, made, out = (tmp_path / f"{count}/{place}" for place in ("tars", "made", "out"))
+        sf.convert(tars, made, shard_size=1, workers=0)
+        with monkeypatch.context() as patch:
+            patch.setattr("shardfeed.converters.executors._run_locally", measured)
+            arguments = {
+                "index": ["index", tars, out],
+                "convert": ["convert", f"a={tars}", f"b={tars}", out, "--shard-size", 1],
+                "remove": ["remove", made, out, "--key", "00"],
+                "rebuild": ["index", made],
+            }
+            command(*arguments[name], "--workers", 0)
+    assert largest[64] < largest[8] + 100

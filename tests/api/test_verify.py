@@ -1,5 +1,6 @@
 """Proving that a release is whole, equals its source, and can be made again."""
 
+import hashlib
 import json
 import os
 import shlex
@@ -108,3 +109,63 @@ def test_no_index_is_built_of_damaged_shards(faces_path, tmp_path):
     flip_byte(copy / "shards/000001.tar", 700)
     with pytest.raises(sf.ShardfeedError, match="000001.tar does not match"):
         command("index", copy, "--workers", 0)
+
+
+def reseal(release, change):
+    """Edit a manifest, and seal it as docs/format.md says."""
+    content, blank = json.loads((release / "manifest.json").read_text()), "0" * 64
+    change(content)
+    text = json.dumps(content | {"digest": blank}, indent=1) + "\n"
+    (release / "manifest.json").write_text(text.replace(blank, hashlib.sha256(text.encode()).hexdigest()))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest.update(release_id="a" * 64),
+        lambda manifest: manifest["counts"].update(classes=99),
+        lambda manifest: manifest["counts"].update(samples=9),
+        lambda manifest: manifest["shards"].pop(),
+        lambda manifest: manifest["shards"].reverse(),
+        lambda manifest: manifest["fields"]["image"].update(kind="mask"),
+    ],
+)
+def test_an_id_is_computed_and_not_believed(faces_path, tmp_path, change):
+    forged, out = shutil.copytree(faces_path, tmp_path / "forged"), tmp_path / "out"
+    reseal(forged, change)
+    stated = json.loads((forged / "manifest.json").read_text())["release_id"]
+    for arguments in (
+        ["verify", forged],
+        ["verify", forged, "--sizes-only", "--release-id", stated],
+        ["diff", faces_path, forged],
+        ["copy", forged, out],
+        ["subset", forged, out],
+        ["publish", forged, "--name", "N", "--version", "1", "--license", "MIT"],
+    ):
+        with pytest.raises(sf.ShardfeedError, match="does not hash to"):
+            command(*arguments)
+    shutil.rmtree(forged / "shards")
+    with pytest.raises(sf.ShardfeedError, match="does not hash to"):
+        sf.Dataset(forged, release_id=stated)
+    assert not out.exists()
+
+
+def test_a_false_id_neither_passes_for_a_copy_nor_borrows_a_mixs_index(faces_path, faces, people_path, tmp_path):
+    forged = shutil.copytree(people_path, tmp_path / "forged")
+    reseal(forged, lambda manifest: manifest.update(release_id=faces.release_id))
+    with pytest.raises(sf.ShardfeedError, match="another release"):
+        command("copy", faces_path, forged)
+    assert [len(sf.mix({"a": faces, "b": other})) for other in (faces, sf.Dataset(forged))] == [344, 208]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda manifest: manifest.update(release_id="../escaped"),
+        lambda manifest: manifest["fields"].update({"x/../../escaped": manifest["fields"]["image"]}),
+    ],
+)
+def test_a_manifest_names_no_path_in_a_cache(faces_path, tmp_path, change):
+    reseal(forged := shutil.copytree(faces_path, tmp_path / "forged"), change)
+    with pytest.raises(sf.ShardfeedError, match="damaged, edited"):
+        sf.Dataset(forged, decoded_cache=tmp_path / "cache")

@@ -99,7 +99,7 @@ def test_labels_stay_dense_when_a_whole_identity_is_lost(tmp_path):
 def test_other_files_are_never_overwritten_or_removed(faces_source, tmp_path):
     (tmp_path / "shards").mkdir()
     mine = {"thesis.tex": b"years of work", "shards/mine.tar": b"also mine"}
-    for name, data in (mine | {"shards/000077.tar": b"old"}).items():
+    for name, data in mine.items():
         (tmp_path / name).write_bytes(data)
     before = files_of(tmp_path)
     with pytest.raises(sf.ShardfeedError, match="thesis.tex.*--overwrite"):

@@ -1,0 +1,28 @@
+"""The release id: a hash of what a release holds. docs/format.md defines it."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from . import index
+from .fields import Field
+from .manifest import Shard
+
+_DEFINED_IN_FORMAT = 1
+
+
+def compute_id(
+    shards: Sequence[Shard], fields: Mapping[str, Field], row_digests: Sequence[str], identities: pa.Table, classes: int
+) -> str:
+    """`row_digests` has `index.digest` of each shard's rows."""
+    content = {
+        "format": _DEFINED_IN_FORMAT,
+        "shards": [shard.sha256 for shard in shards],
+        "fields": {name: [field.kind, field.dtype, field.extensions] for name, field in fields.items()},
+        "index": list(row_digests),
+        "identities": index.digest(identities),
+        "classes": classes,
+    }
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
