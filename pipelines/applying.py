@@ -1,6 +1,8 @@
 """Calling one stage."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar, dataclass_transform
 
 from ..shards.errors import ShardfeedError
 from .batch import Batch
@@ -9,12 +11,26 @@ from .draws import Draws
 
 Stage = Callable[[Batch, Draws], Batch]
 
-_READY_MADE = f"{__package__}.stages."
+_S = TypeVar("_S")
+
+
+@dataclass_transform(frozen_default=True)
+def fused_stage(cls: type[_S]) -> type[_S]:
+    """Make a frozen dataclass of a stage that can work on images which are not decoded yet.
+
+    Such a stage changes pictures only through `batch.update_images` and `geometry.move`.
+    """
+    cls.fused = True  # type: ignore[attr-defined]
+    return dataclass(frozen=True)(cls)
+
+
+def is_fused(stage: Stage) -> bool:
+    """A user's subclass does not inherit this, since its own code expects plain lists."""
+    return bool(vars(type(stage)).get("fused"))
 
 
 def apply(name: str, stage: Stage, batch: Batch, random: Draws) -> Batch:
-    # Only the ready-made stages know to leave deferred images alone; all others get plain lists.
-    if not type(stage).__module__.startswith(_READY_MADE):
+    if not is_fused(stage):
         batch.realise()
     batch.stage, batch.current = name, None
     try:

@@ -1,14 +1,14 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import cv2
 
 from ...shards.errors import ShardfeedError, check_integer, check_number, check_range
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomBlur:
     """With probability `p`, a Gaussian blur. Its deviation is drawn from `sigma`, its square kernel from `sizes`."""
 

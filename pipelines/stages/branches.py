@@ -1,19 +1,18 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 
 import numpy as np
 
 from ...shards.errors import ShardfeedError
 from ...shards.fields import check_field_name
-from ..applying import Stage, apply, named
+from ..applying import Stage, apply, fused_stage, named
 from ..batch import Batch
 from ..deferred import DeferredImages
 from ..draws import Draws
 from ..geometry import SPATIAL
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Branches:
     """Run several lists of stages, each on its own copy of the pictures and boxes, as for a weak and a strong view.
 

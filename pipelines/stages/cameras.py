@@ -1,12 +1,13 @@
 """Stages that know of a view's camera. Without intrinsics, the principal point is the image's centre."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import cv2
 import numpy as np
 
 from ...shards.errors import ShardfeedError, check_number, check_range
+from ..applying import fused_stage
 from ..batch import Batch
 from ..draws import Draws
 from ..geometry import POINTS, checked_size, move, picture_sizes, target_size
@@ -17,7 +18,7 @@ _PORTRAIT = 1.25
 _LEAST_DEPTH = 1e-8
 
 
-@dataclass(frozen=True)
+@fused_stage
 class PrincipalCrop:
     """Crop symmetrically about the principal point, to even sizes.
 
@@ -41,7 +42,7 @@ class PrincipalCrop:
         return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size)])
 
 
-@dataclass(frozen=True)
+@fused_stage
 class PrincipalResize:
     """Resize just enough to cover `size`, by default the planned one, and crop that about the principal point.
 
@@ -77,7 +78,7 @@ class PrincipalResize:
         return move(batch, lambda sample, size: chosen[sample])
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Unproject:
     """From depth and intrinsics, add "cam_points" and "point_masks"; with extrinsics, "world_points" too.
 

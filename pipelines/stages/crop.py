@@ -1,10 +1,11 @@
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from ...shards.errors import check_choice, check_range
 from ...shards.resampling import INTERPOLATIONS
+from ..applying import fused_stage
 from ..batch import Batch, Fields
 from ..draws import Draws
 from ..geometry import checked_size, move, smallest_sizes, target_size
@@ -13,7 +14,7 @@ from ..moves import Crop, Moves, Scale, Size, centre_crop
 _TRIES = 10
 
 
-@dataclass(frozen=True)
+@fused_stage
 class CenterCrop:
     """Cut a square's side or (height, width) from the centre, filling with zeros where the image is smaller.
 
@@ -40,7 +41,7 @@ class CenterCrop:
         return move(batch, moves, self.fields)
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomResizedCrop:
     """Crop a share of the area from `scale`, with a width over height from `ratio`, as torchvision does, and resize.
 

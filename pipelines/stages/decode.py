@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ...shards.errors import DataError, ShardfeedError, check_integer, listed
 from ...shards.events import BOXES
 from ...shards.fields import METADATA
 from ...shards.members import decode_member
+from ..applying import fused_stage
 from ..batch import Batch, Fields, field_names
 from ..deferred import DeferredEvents, DeferredImages, undecodable
 from ..draws import Draws
@@ -16,7 +17,7 @@ ENCODED = "encoded "  # before a field's kind, until it is decoded
 _OPTIONAL_KINDS = ("text", "json", "bytes")  # they stay lists, which can hold None
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Decode:
     """Turn members into values: images into RGB, the other kinds into arrays, text or JSON.
 

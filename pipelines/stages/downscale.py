@@ -1,14 +1,13 @@
-from dataclasses import dataclass
-
 import cv2
 
 from ...shards.errors import check_number, check_range
 from ...shards.resampling import resize
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomDownscale:
     """With probability `p`, lose detail: shrink by a factor drawn from `scale`, then enlarge again, both bilinearly."""
 

@@ -1,6 +1,5 @@
-from dataclasses import dataclass
-
 from ...shards.errors import check_number
+from ..applying import fused_stage
 from ..batch import Batch, Fields
 from ..draws import Draws
 from ..geometry import move
@@ -9,7 +8,7 @@ from ..moves import Mirror
 _MIRROR = (Mirror(),)
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomFlip:
     """Mirror each image left to right with probability `p`. Lanes get "flipped"."""
 

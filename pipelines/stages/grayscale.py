@@ -1,13 +1,12 @@
-from dataclasses import dataclass
-
 import cv2
 
 from ...shards.errors import check_number
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomGrayscale:
     """Turn each image grey with probability `p`, keeping three channels."""
 

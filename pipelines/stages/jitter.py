@@ -1,10 +1,10 @@
 import itertools
-from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from ...shards.errors import check_number, check_range
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 from ..native.pixels import turn_hue
@@ -15,7 +15,7 @@ _TO_GRAY = np.array([[0.299, 0.587, 0.114]] * 3)
 _FROM_GRAY = np.eye(3) - _TO_GRAY
 
 
-@dataclass(frozen=True)
+@fused_stage
 class ColorJitter:
     """With probability `p`, change brightness, contrast, saturation and hue in a random order, as torchvision does.
 

@@ -2,20 +2,20 @@ import random as python_random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from PIL import Image as Pillow
 
 from ...shards.errors import ShardfeedError, check_choice
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 
 Form = Literal["numpy", "pil", "tensor"]
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Map:
     """Apply `function` to each image, with Python's, NumPy's and torch's global generators seeded for that sample.
 

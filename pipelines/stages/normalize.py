@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Any
 
@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...shards.errors import ShardfeedError, check_choice
+from ..applying import fused_stage
 from ..batch import Batch, Fields, Image
 from ..draws import Draws
 from ..native.pixels import FLOATS, scale_and_shift
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Normalize:
     """To floats: (pixel / 255 - mean) / std, with one number each or one a channel.
 

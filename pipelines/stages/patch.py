@@ -1,13 +1,14 @@
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from ...shards.errors import ShardfeedError, check_choice, check_integer
+from ..applying import fused_stage
 from ..batch import Batch
 from ..draws import Draws
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Patch:
     """Add "patch", a square cut from `field`, and "ac_coords", which say where it was cut, as InfinityGAN has them.
 

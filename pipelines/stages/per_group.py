@@ -1,14 +1,13 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ...shards.errors import ShardfeedError, check_number
-from ..applying import Stage, apply, named
+from ..applying import Stage, apply, fused_stage, named
 from ..batch import Batch
 from ..draws import Draws
 from .decode import Decode
 
 
-@dataclass(frozen=True)
+@fused_stage
 class PerGroup:
     """Run `stages` with the same draws for all samples of a group: a scene's views, a K-tuple or a lane's visit.
 

@@ -1,14 +1,13 @@
-from dataclasses import dataclass
-
 from ...shards.errors import check_choice, check_integer
 from ...shards.resampling import INTERPOLATIONS, size_with_short_side
+from ..applying import fused_stage
 from ..batch import Batch, Fields
 from ..draws import Draws
 from ..geometry import checked_size, move, target_size
 from ..moves import Moves, Scale, Size, centre_crop
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Resize:
     """Resize to (height, width), or so that the shorter side has the length `size`. Antialiased, as Pillow does it.
 
@@ -35,7 +34,7 @@ class Resize:
         return move(batch, moves, self.fields)
 
 
-@dataclass(frozen=True)
+@fused_stage
 class Fit:
     """Crop the centre to the aspect of `size`, a square's side or (height, width), and resize to it."""
 

@@ -1,15 +1,14 @@
-from dataclasses import dataclass
-
 import numpy as np
 
 from ...shards.errors import check_number, check_range
+from ..applying import fused_stage
 from ..batch import Batch, Fields
 from ..draws import Draws
 from ..geometry import move
 from ..moves import Rotate
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomRotation:
     """With probability `p`, rotate about the centre by an angle from `degrees`, either way, filling with zeros.
 

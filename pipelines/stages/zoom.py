@@ -1,9 +1,10 @@
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from ...samplers.plan import ANCHOR
 from ...shards.errors import check_number, check_range
+from ..applying import fused_stage
 from ..batch import Batch
 from ..boxes import corners_of
 from ..draws import Draws
@@ -11,7 +12,7 @@ from ..geometry import move, picture_sizes
 from ..moves import Array, Crop, Moves, Scale, Size
 
 
-@dataclass(frozen=True)
+@fused_stage
 class RandomZoom:
     """With probability `p`, zoom by a factor and keep the size: in, for the share `inwards` of those, or else out.
 

@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
 import shardfeed as sf
+from shardfeed.pipelines.applying import is_fused
 from tests.looking import assert_same_batches, joined
 from tests.making import picture
 
@@ -134,6 +135,22 @@ def test_fused_stages_give_what_separate_ones_do(faces):
     stages = sf.face_recipe(augment=True, size=32)
     apart = [each for stage in stages for each in (stage, lambda batch, random: batch)]
     assert_same_batches(batches(faces, stages), batches(faces, apart))
+
+
+def test_every_ready_made_stage_is_fused_and_a_users_subclass_is_not(faces, monkeypatch):
+    public = [getattr(sf, name) for name in sf.__all__]
+    ready_made = [each for each in public if isinstance(each, type) and "__call__" in vars(each)]
+    assert len(ready_made) >= 20 and all(is_fused(object.__new__(each)) for each in ready_made)
+
+    class Own(sf.RandomFlip):
+        pass
+
+    realised, realise = [], sf.Batch.realise
+    monkeypatch.setattr(sf.Batch, "realise", lambda batch: realised.append(batch) or realise(batch))
+    batches(faces, sf.face_recipe(augment=True, size=32))
+    assert not realised
+    batches(faces, [sf.Decode(), Own()])
+    assert realised
 
 
 def test_a_new_stage_leaves_the_others_draws_alone(faces):
