@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-PACKAGE_FILES = $(shell find api converters pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat */*/*.[ch] | cksum)
+PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.c shards/codecs/jpeg/*.[ch] | cksum)
 
 .PHONY: demo test lint bench bench-gpu peers install s3-server
 
@@ -17,6 +17,7 @@ test: lint s3-server
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy -p shardfeed
 	$(BIN)/mypy benchmarks examples
 

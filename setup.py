@@ -16,8 +16,8 @@ setup(
             optional=True,
         )
         for path, headers, libraries in [
-            ("pipelines/native/_pixels", [], []),
-            ("shards/jpeg/_jpeg", ["shards/jpeg/huffman.h"], ["jpeg"]),
+            ("pipelines/pixels/_pixels", [], []),
+            ("shards/codecs/jpeg/_jpeg", ["shards/codecs/jpeg/huffman.h"], ["jpeg"]),
         ]
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from .commands.arguments import printable
-from .commands.converting import convert, index
-from .commands.inspecting import bench, diff, info, preview, report, verify
-from .commands.releasing import copy, merge, publish, remove, split, subset
-from .shards.errors import ShardfeedError
+from shardfeed.commands.arguments import printable
+from shardfeed.commands.convert import convert, index
+from shardfeed.commands.derive import copy, merge, publish, remove, split, subset
+from shardfeed.commands.inspect import bench, diff, info, preview, report, verify
+from shardfeed.shards.errors import ShardfeedError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (

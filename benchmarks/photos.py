@@ -30,8 +30,8 @@ def shardfeed(compiled: bool = True) -> Figures:
     import shardfeed as sf
 
     def without_c(batch: Any, random: Any) -> Any:
-        from shardfeed.pipelines.native import pixels
-        from shardfeed.shards import jpeg
+        from shardfeed.pipelines.pixels import native as pixels
+        from shardfeed.shards.codecs import jpeg
 
         vars(jpeg)["compiled"] = vars(pixels)["compiled"] = None
         return batch

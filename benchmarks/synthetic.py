@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
-from shardfeed.shards import index
-from shardfeed.shards.fields import Field
-from shardfeed.shards.manifest import IDENTITIES, INDEX, MANIFEST, Manifest, Shard, StoredFile, shard_path
+from shardfeed.shards.format import index
+from shardfeed.shards.format.fields import Field
+from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, Manifest, Shard, StoredFile, shard_path
 
 from . import corpus
 

@@ -1,2 +1,2 @@
-"""Sources in, a release out. Each source format is one file in `sources/`, behind the interface in `source.py`;
-the other files are the steps of a conversion, which `convert.py` runs."""
+"""Sources or releases in, a release out. `convert.py` is the way in, `source.py` the interface of a source format,
+and `destination/` how every command writes without harming what is there."""

@@ -6,19 +6,20 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal
 
-from ..shards.errors import ShardfeedError, check_choice, check_integer
-from ..shards.sizes import parse_size
-from ..shards.storage.locations import Location, StorageOptions, open_store
-from ..shards.storage.retry import Retry
-from .cluster import on_ray
-from .conversion import Conversion, Converted
-from .executors import early_executor
+from shardfeed.converters.conversion.job import Conversion, Converted
+from shardfeed.converters.destination.overlap import Input, check_apart
+from shardfeed.converters.executors.local import early_executor
+from shardfeed.converters.executors.ray import on_ray
+from shardfeed.converters.sources.aligned import AlignedSource
+from shardfeed.converters.sources.detect import OpenStore, open_source
+from shardfeed.converters.sources.webdataset.source import WebDatasetSource
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
+from shardfeed.shards.storage.retry import Retry
+from shardfeed.shards.system.sizes import parse_size
+
 from .options import Limits, Options, Reading, sides
-from .overlap import Input, check_apart
 from .source import Source
-from .sources.aligned import AlignedSource
-from .sources.detect import OpenStore, open_source
-from .sources.webdataset import WebDatasetSource
 
 
 def convert(

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..shards.errors import ShardfeedError, check_choice, check_integer
-from ..shards.manifest import DEFAULT_MAX_RECORD_SIZE
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
 
 ENCODINGS = ("jpg", "png", "webp")
 

@@ -7,19 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..shards.comparing import compare_rows
-from ..shards.errors import ShardfeedError, listed
-from ..shards.images import codec_versions
-from ..shards.manifest import Manifest
-from ..shards.release import Release
-from ..shards.storage.locations import Location
-from ..shards.verifying import VerificationError
-from .conversion import Conversion
+from shardfeed.converters.conversion.job import Conversion
+from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.sources.detect import OpenStore
+from shardfeed.shards.codecs.images import codec_versions
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.manifest import Manifest
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.locations import Location
+from shardfeed.shards.tools.diff import compare_rows
+from shardfeed.shards.tools.verify import VerificationError
+
 from .convert import convert, opened_source
-from .executors import local_executor
 from .options import Limits, Options, Reading
 from .source import Source
-from .sources.detect import OpenStore
 
 _NO_FLAGS = ("format", "catalog", "codecs", "command", "part", "names")
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from ..shards.fields import Member
+from shardfeed.shards.format.fields import Member
 
 Entry = dict[str, Any]  # a row of a catalog
 

@@ -13,9 +13,10 @@ from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest, xxh3_128
 
-from ..shards.errors import DataError, ShardfeedError
-from ..shards.storage.retry import GaveUpError
-from ..shards.storage.store import Stat, Store
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.storage.retry import GaveUpError
+from shardfeed.shards.storage.store import Stat, Store
+
 from .source import Catalog
 
 T = TypeVar("T")

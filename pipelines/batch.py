@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..samplers.plan import Layout
-from ..shards.errors import ShardfeedError, listed
-from ..shards.manifest import DEFAULT_MAX_RECORD_SIZE
-from .costs import Costs
-from .deferred import Change, DeferredImages
-from .deferred import Image as Image
-from .moves import Size
+from shardfeed.pipelines.pixels.lazy import Change, DeferredImages
+from shardfeed.pipelines.pixels.lazy import Image as Image
+from shardfeed.pipelines.pixels.moves import Size
+from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.samplers.plan import Layout
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
 
 Fields = str | Sequence[str] | None  # None stands for all that apply
 

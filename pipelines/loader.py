@@ -11,26 +11,27 @@ from typing import Any, Literal, Self
 
 import torch
 
-from ..samplers.plan import Plan, Sampler
-from ..shards.cores import usable_cores
-from ..shards.errors import ShardfeedError, check_choice, check_integer, listed
-from .applying import Stage
+from shardfeed.pipelines.data.dataset import Dataset
+from shardfeed.pipelines.device.delivery import Delivery, checked_device
+from shardfeed.pipelines.engine.stage import Stage
+from shardfeed.pipelines.schedule.cache_client import Caching
+from shardfeed.pipelines.schedule.dispatcher import Feed
+from shardfeed.pipelines.schedule.key_log import KeyLog
+from shardfeed.pipelines.schedule.planner import Planner
+from shardfeed.pipelines.schedule.pool import InlinePool, Pool, ProcessPool
+from shardfeed.pipelines.schedule.ranks import find_ranks, local_ranks
+from shardfeed.pipelines.schedule.replacer import Replacer
+from shardfeed.pipelines.schedule.sampler_handle import SamplerWithEpoch
+from shardfeed.pipelines.schedule.state import check_fingerprint, make_state, read_state
+from shardfeed.pipelines.schedule.tasks import Share, Tasks
+from shardfeed.pipelines.stages.decode import Decode
+from shardfeed.pipelines.workers.runner import Pipeline, Stages
+from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.samplers.plan import Plan, Sampler
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, listed
+from shardfeed.shards.system.cores import usable_cores
+
 from .batch import Batch, field_names
-from .caching import Caching
-from .costs import Costs
-from .dataset import Dataset
-from .devices import Delivery, checked_device
-from .epochs import SamplerWithEpoch
-from .feed import Feed
-from .key_log import KeyLog
-from .pipeline import Pipeline, Stages
-from .planning import Planner
-from .pools import InlinePool, Pool, ProcessPool
-from .ranks import find_ranks, local_ranks
-from .replacing import Replacer
-from .stages.decode import Decode
-from .state import check_fingerprint, make_state, read_state
-from .tasks import Share, Tasks
 
 _MOST_DEFAULT_WORKERS = 16
 _PEEKS_BEFORE_WARNING = 3

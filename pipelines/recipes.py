@@ -2,23 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 
-from .applying import Stage
+from shardfeed.pipelines.engine.stage import Stage
+from shardfeed.pipelines.stages.blur import RandomBlur
+from shardfeed.pipelines.stages.branches import Branches
+from shardfeed.pipelines.stages.cameras import PrincipalCrop, PrincipalResize, Unproject
+from shardfeed.pipelines.stages.crop import CenterCrop, RandomResizedCrop
+from shardfeed.pipelines.stages.decode import Decode
+from shardfeed.pipelines.stages.downscale import RandomDownscale
+from shardfeed.pipelines.stages.flip import RandomFlip
+from shardfeed.pipelines.stages.grayscale import RandomGrayscale
+from shardfeed.pipelines.stages.jitter import ColorJitter
+from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.pipelines.stages.patch import Patch
+from shardfeed.pipelines.stages.per_group import PerGroup
+from shardfeed.pipelines.stages.resize import Fit, Resize
+from shardfeed.pipelines.stages.rotation import RandomRotation
+from shardfeed.pipelines.stages.zoom import RandomZoom
+
 from .batch import Fields
-from .stages.blur import RandomBlur
-from .stages.branches import Branches
-from .stages.cameras import PrincipalCrop, PrincipalResize, Unproject
-from .stages.crop import CenterCrop, RandomResizedCrop
-from .stages.decode import Decode
-from .stages.downscale import RandomDownscale
-from .stages.flip import RandomFlip
-from .stages.grayscale import RandomGrayscale
-from .stages.jitter import ColorJitter
-from .stages.normalize import Normalize
-from .stages.patch import Patch
-from .stages.per_group import PerGroup
-from .stages.resize import Fit, Resize
-from .stages.rotation import RandomRotation
-from .stages.zoom import RandomZoom
 
 
 def face_recipe(

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..shards.errors import ShardfeedError, check_integer, check_number
+from shardfeed.samplers.pk.tuples import counting_within
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
+
+from .leftovers import taking_part
 from .mixture import apportioned
 from .plan import Columns, Plan, Window
 from .ragged import RaggedPlan, step_by_step, stream_count
 from .randomness import Integers, derive, permutation, stable_order, uniform
-from .rotation import taking_part
-from .tuples import counting_within
 from .window import Windowing
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shards.errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError
+
 from .randomness import Integers, derive, permutation
 
 Floats = NDArray[np.float64]

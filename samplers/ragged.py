@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.errors import ShardfeedError, check_integer
+
 from .plan import Layout, Plan, Step
 from .randomness import Integers
 

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..shards.errors import check_choice, check_integer
+from shardfeed.shards.errors import check_choice, check_integer
+
 from .plan import Columns, Plan
 from .randomness import Integers
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.errors import ShardfeedError, check_integer
+
+from .leftovers import taking_part
 from .mixture import apportioned
 from .plan import Columns, Plan
 from .randomness import Integers, derive, narrowed, permutation, uniform
-from .rotation import taking_part
 from .window import Windowing
 
 

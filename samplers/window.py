@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..shards.errors import ShardfeedError, check_integer
-from ..shards.sizes import format_size, parse_size
+from shardfeed.samplers.pk.tuples import counts_of
+from shardfeed.shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.system.sizes import format_size, parse_size
+
 from .plan import Columns, Window
 from .randomness import Integers, derive, narrowed, order_by, permutation, pieces, stable_order
-from .tuples import counts_of
 
 Phases = Callable[[Integers], NDArray[np.float64]]  # for some items, a number from 0 to 1 each
 

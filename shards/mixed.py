@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from . import index
+from shardfeed.shards.format import index
+from shardfeed.shards.format.fields import METADATA, Field
+from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, Manifest, StoredFile
+from shardfeed.shards.format.writer import merge_field
+from shardfeed.shards.storage.joined import JoinedStore
+
 from .errors import ShardfeedError, listed
-from .fields import METADATA, Field
-from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest, StoredFile
 from .release import Release
-from .storage.joined import JoinedStore
-from .writer import merge_field
 
 ORIGIN = "mixed_from"
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from .cache.entries import CachedPlaces, Entries
+from shardfeed.shards.cache.entries import CachedPlaces, Entries
+from shardfeed.shards.format.manifest import MANIFEST, Manifest, Shard
+from shardfeed.shards.format.tar import BLOCK
+from shardfeed.shards.storage.retry import GaveUpError, MissingError
+from shardfeed.shards.storage.store import Span, Store
+
 from .errors import DataError, ShardfeedError
-from .manifest import MANIFEST, Manifest, Shard
-from .storage.retry import GaveUpError, MissingError
-from .storage.store import Span, Store
-from .tar import BLOCK
 
 _log = logging.getLogger("shardfeed")
 

@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from shardfeed.shards.format.index import digest as table_digest
+from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, Manifest
+from shardfeed.shards.format.mapped import MappedIndex
+from shardfeed.shards.format.release_id import compute_id
+from shardfeed.shards.storage.retry import MissingError, StorageError
+from shardfeed.shards.storage.store import CLAIM, Store
+
 from .errors import DataError, ShardfeedError
-from .index import digest as table_digest
-from .manifest import IDENTITIES, INDEX, MANIFEST, Manifest
-from .mapped import MappedIndex
 from .reader import MemberReader, Members
-from .release_id import compute_id
-from .storage.retry import MissingError, StorageError
-from .storage.store import CLAIM, Store
 
 
 class WrongIdError(DataError):

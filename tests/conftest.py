@@ -9,10 +9,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
-from tests.making import encoded, face_set, jpeg, picture, write_files
 from tests.recordings import LABELS, write_recording
 from tests.scenes import write_scenes
 from tests.servers import Proxy, s3_server
+from tests.sources import encoded, face_set, jpeg, picture, write_files
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)

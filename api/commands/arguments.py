@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ..shards.sizes import format_size
+from shardfeed.shards.system.sizes import format_size
 
 if TYPE_CHECKING:
-    from ..converters.conversion import Converted
-    from ..shards.release import Release
+    from shardfeed.converters.conversion.job import Converted
+    from shardfeed.shards.release import Release
 
 OutArgument = Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL in a bucket.")]
 ReleaseArgument = Annotated[str, typer.Argument(metavar="RELEASE", help="A release's folder or URL.")]
@@ -36,8 +36,8 @@ Attempts = Annotated[int, typer.Option(min=1, help="For each read and write that
 
 
 def opened(release: str, storage: list[str] | None) -> "Release":
-    from ..shards.release import Release
-    from ..shards.storage.locations import open_store
+    from shardfeed.shards.release import Release
+    from shardfeed.shards.storage.locations import open_store
 
     return Release(open_store(release, storage_options(storage)))
 

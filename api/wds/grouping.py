@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..samplers.buckets import BucketSampler
-from ..samplers.dynamic import DynamicSampler
-from ..samplers.pk import PKSampler
-from ..samplers.plan import Plan, Sampler
-from ..samplers.randomness import Integers
-from ..shards.errors import ShardfeedError, check_integer
-from ..shards.sizes import format_size, parse_size
+from shardfeed.samplers.buckets import BucketSampler
+from shardfeed.samplers.dynamic.sampler import DynamicSampler
+from shardfeed.samplers.pk.sampler import PKSampler
+from shardfeed.samplers.plan import Plan, Sampler
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.system.sizes import format_size, parse_size
+
 from .samples import Getter, Sample, Samples, identity_of, members, memory_of, size_of, stream_seed, value_of
 
 _log = logging.getLogger("shardfeed")

@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import get_worker_info
 
-from ..converters.sources.webdataset import MEMBER_KINDS, field_of
-from ..pipelines.moves import Size
-from ..pipelines.ranks import find_ranks
-from ..samplers.plan import Layout
-from ..samplers.randomness import derive
-from ..shards import images
-from ..shards.errors import DataError, ShardfeedError
-from ..shards.fields import METADATA
+from shardfeed.converters.sources.webdataset.source import MEMBER_KINDS, field_of
+from shardfeed.pipelines.pixels.moves import Size
+from shardfeed.pipelines.schedule.ranks import find_ranks
+from shardfeed.samplers.plan import Layout
+from shardfeed.samplers.randomness import derive
+from shardfeed.shards.codecs import images
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.format.fields import METADATA
 
 Sample = dict[str, Any]
 Getter = str | Callable[[Sample], Any]

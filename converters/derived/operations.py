@@ -9,17 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...samplers.randomness import Integers, derive, permutation, stable_order, uniform
-from ...shards.errors import ShardfeedError, listed
-from ...shards.fields import METADATA, Field
-from ...shards.index import as_numpy
-from ...shards.manifest import SHARD_PATH, Manifest
-from ...shards.mixed import joined_identities
-from ...shards.release import Release
-from ...shards.writer import merge_field
-from ..overlap import Input, check_apart
-from . import choosing
-from .deriving import Derivation, Deriving, Piece, by_shard, digest_of, repacked
+from shardfeed.converters.destination.overlap import Input, check_apart
+from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order, uniform
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.fields import METADATA, Field
+from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.manifest import SHARD_PATH, Manifest
+from shardfeed.shards.format.writer import merge_field
+from shardfeed.shards.mixed import joined_identities
+from shardfeed.shards.release import Release
+
+from . import select as choosing
+from .write import Derivation, Deriving, Piece, by_shard, digest_of, repacked
 
 _log = logging.getLogger("shardfeed")
 

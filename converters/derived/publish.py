@@ -1,12 +1,12 @@
 """`publish`: adding the files by which others find, cite and check a release."""
 
-from ...shards.errors import ShardfeedError, listed
-from ...shards.manifest import MANIFEST, Manifest, StoredFile
-from ...shards.publishing import published_files
-from ...shards.release import Release
-from ...shards.verifying import check_files
-from ..overlap import check_harmless
-from ..provenance import command
+from shardfeed.converters.destination.overlap import check_harmless
+from shardfeed.converters.provenance import command
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.manifest import MANIFEST, Manifest, StoredFile
+from shardfeed.shards.release import Release
+from shardfeed.shards.tools.publish import published_files
+from shardfeed.shards.tools.verify import check_files
 
 
 def publish(release: Release, facts: dict[str, str], overwrite: bool = False) -> Manifest:

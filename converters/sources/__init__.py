@@ -1,2 +1,2 @@
-"""The source formats, one a file.
-`detect.py` tells which one a path holds."""
+"""The source formats, each a file or a folder, and the helpers that they share.
+`detect.py` tells which format a path holds."""

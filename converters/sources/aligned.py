@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...shards.errors import ShardfeedError
-from ...shards.fields import Member, check_field_name
-from ...shards.index import as_numpy
-from ..entries import standardised
-from ..source import Catalog, Damage, Entry, Sample, Source, narrowed
+from shardfeed.converters.catalog import standardised
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample, Source, narrowed
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.format.fields import Member, check_field_name
+from shardfeed.shards.format.index import as_numpy
 
 
 @dataclass(frozen=True)

@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...shards import arrays, images, planes
-from ...shards.errors import DataError, ShardfeedError, listed
-from ...shards.fields import Member
-from ...shards.sizes import format_size
-from ...shards.storage.folder import FolderStore
-from ...shards.storage.retry import Retry
-from ..options import Reading
-from ..source import Catalog, Damage, Entry, Sample
-from ..watch import Watch
+from shardfeed.converters.options import Reading
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.watch import Watch
+from shardfeed.kinds import depth as planes
+from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.errors import DataError, ShardfeedError, listed
+from shardfeed.shards.format.fields import Member
+from shardfeed.shards.storage.folder import FolderStore
+from shardfeed.shards.storage.retry import Retry
+from shardfeed.shards.system.sizes import format_size
+
 from .json_values import parse_json
 from .listing import Rows, with_identities
 

@@ -5,22 +5,27 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
-from ...shards.errors import ShardfeedError, check_choice, listed
-from ...shards.storage.locations import Location, is_url, split_location
-from ...shards.storage.store import Store
-from ..options import Reading
-from ..source import Source
-from ..watch import unreadable
-from . import events, lmdb_database, recordio_framing, table_files, tensors, webdataset
+from shardfeed.converters.options import Reading
+from shardfeed.converters.source import Source
+from shardfeed.converters.sources.lmdb import database as lmdb_database
+from shardfeed.converters.sources.lmdb.database import LmdbSource
+from shardfeed.converters.sources.lmdb.multi_key import MultiResolutionSource, OcrSource, Sr3Source
+from shardfeed.converters.sources.lmdb.single_key import CaffeSource, Folder2LmdbSource, ImagesSource
+from shardfeed.converters.sources.recordio import framing as recordio_framing
+from shardfeed.converters.sources.recordio.source import RecordIOSource
+from shardfeed.converters.sources.table import files as table_files
+from shardfeed.converters.sources.table.source import TableSource
+from shardfeed.converters.sources.webdataset import source as webdataset
+from shardfeed.converters.watch import unreadable
+from shardfeed.shards.errors import ShardfeedError, check_choice, listed
+from shardfeed.shards.storage.locations import Location, is_url, split_location
+from shardfeed.shards.storage.store import Store
+
+from . import events, tensors
 from .co3d import Co3dSource
 from .folders import FolderSource, is_image_name, walk
 from .frames import FramesSource
 from .listing import as_text, naturally
-from .lmdb_database import LmdbSource
-from .lmdb_parts import MultiResolutionSource, OcrSource, Sr3Source
-from .lmdb_values import CaffeSource, Folder2LmdbSource, ImagesSource
-from .recordio import RecordIOSource
-from .tables import TableSource
 from .verification import VerificationSource
 
 OpenStore = Callable[[str], Store]

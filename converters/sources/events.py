@@ -15,12 +15,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...shards import arrays, events, images
-from ...shards.errors import DataError, ShardfeedError, listed
-from ...shards.sizes import check_unpacked
-from ..options import Reading
-from ..source import Catalog, Damage, Entry, Sample
-from ..watch import Watch, unreadable
+from shardfeed.converters.options import Reading
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.watch import Watch, unreadable
+from shardfeed.kinds import events
+from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.errors import DataError, ShardfeedError, listed
+from shardfeed.shards.system.sizes import check_unpacked
+
 from .folders import portable
 
 _FRAMES, _LABELS = "event_representations_v2", "labels_v2/labels.npz"

@@ -9,11 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from ...shards.errors import DataError, listed
-from ...shards.images import EXTENSIONS
-from ...shards.storage.retry import Retry
-from ..source import Catalog, Damage, Entry, Sample
-from ..watch import Watch, unreadable
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.watch import Watch, unreadable
+from shardfeed.shards.codecs.images import EXTENSIONS
+from shardfeed.shards.errors import DataError, listed
+from shardfeed.shards.storage.retry import Retry
+
 from .image_files import read_files
 from .listing import Rows, as_text, with_identities
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..source import Catalog
+from shardfeed.converters.source import Catalog
+
 from .folders import FolderSource
 from .listing import naturally, with_identities
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ...shards.storage.folder import FolderStore
-from ...shards.storage.retry import Retry
-from ..source import Entry, Sample
-from ..watch import SourceChangedError
+from shardfeed.converters.source import Entry, Sample
+from shardfeed.converters.watch import SourceChangedError
+from shardfeed.shards.storage.folder import FolderStore
+from shardfeed.shards.storage.retry import Retry
 
 
 def read_files(root: Path, entries: Iterable[Entry], retry: Retry) -> Iterator[Sample]:

@@ -6,7 +6,7 @@ import re
 from itertools import accumulate
 from typing import Any
 
-from ...shards.errors import DataError
+from shardfeed.shards.errors import DataError
 
 _STRINGS_AND_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 _STEPS = {b"[": 1, b"{": 1, b"]": -1, b"}": -1}

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...shards.errors import DataError
+from shardfeed.shards.errors import DataError
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = {"INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "FLOAT", "BINFLOAT", "UNICODE", "BINUNICODE"}

@@ -12,12 +12,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...shards import arrays
-from ...shards.errors import DataError
-from ...shards.fields import RESERVED, Member
-from ...shards.sizes import check_unpacked
-from ..source import Catalog, Damage, Entry, Sample
-from ..watch import Watch, unreadable
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.watch import Watch, unreadable
+from shardfeed.shards.codecs import arrays
+from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.fields import RESERVED, Member
+from shardfeed.shards.system.sizes import check_unpacked
+
 from .listing import Rows
 
 SUFFIXES = (".pth", ".pt")

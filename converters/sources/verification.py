@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...shards import images
-from ...shards.errors import DataError, ShardfeedError
-from ...shards.storage.store import Store
-from ..options import Reading
-from ..source import Catalog, Damage, Entry, Sample
-from ..watch import Watch
+from shardfeed.converters.options import Reading
+from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.sources.lmdb.single_key import as_image
+from shardfeed.converters.watch import Watch
+from shardfeed.shards.codecs import images
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.storage.store import Store
+
 from . import pickles
-from .lmdb_values import as_image
 
 
 @dataclass(frozen=True)

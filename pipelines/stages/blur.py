@@ -2,10 +2,11 @@ from collections.abc import Sequence
 
 import cv2
 
-from ...shards.errors import ShardfeedError, check_integer, check_number, check_range
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number, check_range
 
 
 @fused_stage

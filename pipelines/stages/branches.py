@@ -3,13 +3,13 @@ from copy import copy
 
 import numpy as np
 
-from ...shards.errors import ShardfeedError
-from ...shards.fields import check_field_name
-from ..applying import Stage, apply, fused_stage, named
-from ..batch import Batch
-from ..deferred import DeferredImages
-from ..draws import Draws
-from ..geometry import SPATIAL
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import SPATIAL
+from shardfeed.pipelines.engine.stage import Stage, apply, fused_stage, named
+from shardfeed.pipelines.pixels.lazy import DeferredImages
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.format.fields import check_field_name
 
 
 @fused_stage

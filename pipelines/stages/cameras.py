@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY
 import cv2
 import numpy as np
 
-from ...shards.errors import ShardfeedError, check_number, check_range
-from ..applying import fused_stage
-from ..batch import Batch
-from ..draws import Draws
-from ..geometry import POINTS, checked_size, move, picture_sizes, target_size
-from ..moves import Array, Crop, Move, Scale, Size, Turn
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import POINTS, checked_size, move, picture_sizes, target_size
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Array, Crop, Move, Scale, Size, Turn
+from shardfeed.shards.errors import ShardfeedError, check_number, check_range
 
 _MARGIN = 4  # pixels, so that rounding leaves no empty row
 _PORTRAIT = 1.25

@@ -3,13 +3,13 @@ from typing import Any
 
 import numpy as np
 
-from ...shards.errors import check_choice, check_range
-from ...shards.resampling import INTERPOLATIONS
-from ..applying import fused_stage
-from ..batch import Batch, Fields
-from ..draws import Draws
-from ..geometry import checked_size, move, smallest_sizes, target_size
-from ..moves import Crop, Moves, Scale, Size, centre_crop
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import checked_size, move, smallest_sizes, target_size
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale, Size, centre_crop
+from shardfeed.shards.codecs.resampling import INTERPOLATIONS
+from shardfeed.shards.errors import check_choice, check_range
 
 _TRIES = 10
 

@@ -3,15 +3,15 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from ...samplers.plan import ANCHOR, WITHHELD
-from ...shards.errors import DataError, ShardfeedError, check_integer, listed
-from ...shards.events import BOXES
-from ...shards.fields import METADATA
-from ...shards.members import decode_member
-from ..applying import fused_stage
-from ..batch import Batch, Fields, field_names
-from ..deferred import DeferredEvents, DeferredImages, undecodable
-from ..draws import Draws
+from shardfeed.kinds.events import BOXES
+from shardfeed.kinds.kind import decode_member
+from shardfeed.pipelines.batch import Batch, Fields, field_names
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import DeferredEvents, DeferredImages, undecodable
+from shardfeed.samplers.plan import ANCHOR, WITHHELD
+from shardfeed.shards.errors import DataError, ShardfeedError, check_integer, listed
+from shardfeed.shards.format.fields import METADATA
 
 ENCODED = "encoded "  # before a field's kind, until it is decoded
 _OPTIONAL_KINDS = ("text", "json", "bytes")  # they stay lists, which can hold None

@@ -1,10 +1,11 @@
 import cv2
 
-from ...shards.errors import check_number, check_range
-from ...shards.resampling import resize
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.shards.codecs.resampling import resize
+from shardfeed.shards.errors import check_number, check_range
 
 
 @fused_stage

@@ -1,9 +1,9 @@
-from ...shards.errors import check_number
-from ..applying import fused_stage
-from ..batch import Batch, Fields
-from ..draws import Draws
-from ..geometry import move
-from ..moves import Mirror
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import move
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Mirror
+from shardfeed.shards.errors import check_number
 
 _MIRROR = (Mirror(),)
 

@@ -1,9 +1,10 @@
 import cv2
 
-from ...shards.errors import check_number
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.shards.errors import check_number
 
 
 @fused_stage

@@ -3,11 +3,12 @@ import itertools
 import cv2
 import numpy as np
 
-from ...shards.errors import check_number, check_range
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
-from ..native.pixels import turn_hue
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.pipelines.pixels.native import turn_hue
+from shardfeed.shards.errors import check_number, check_range
 
 Amount = float | tuple[float, float]
 

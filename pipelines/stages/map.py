@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image as Pillow
 
-from ...shards.errors import ShardfeedError, check_choice
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.shards.errors import ShardfeedError, check_choice
 
 Form = Literal["numpy", "pil", "tensor"]
 

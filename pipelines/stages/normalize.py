@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...shards.errors import ShardfeedError, check_choice
-from ..applying import fused_stage
-from ..batch import Batch, Fields, Image
-from ..draws import Draws
-from ..native.pixels import FLOATS, scale_and_shift
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import Image
+from shardfeed.pipelines.pixels.native import FLOATS, scale_and_shift
+from shardfeed.shards.errors import ShardfeedError, check_choice
 
 
 @fused_stage

@@ -2,10 +2,10 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from ...shards.errors import ShardfeedError, check_choice, check_integer
-from ..applying import fused_stage
-from ..batch import Batch
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 
 
 @fused_stage

@@ -1,9 +1,10 @@
 from collections.abc import Sequence
 
-from ...shards.errors import ShardfeedError, check_number
-from ..applying import Stage, apply, fused_stage, named
-from ..batch import Batch
-from ..draws import Draws
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import Stage, apply, fused_stage, named
+from shardfeed.shards.errors import ShardfeedError, check_number
+
 from .decode import Decode
 
 

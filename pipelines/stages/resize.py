@@ -1,10 +1,10 @@
-from ...shards.errors import check_choice, check_integer
-from ...shards.resampling import INTERPOLATIONS, size_with_short_side
-from ..applying import fused_stage
-from ..batch import Batch, Fields
-from ..draws import Draws
-from ..geometry import checked_size, move, target_size
-from ..moves import Moves, Scale, Size, centre_crop
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import checked_size, move, target_size
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Moves, Scale, Size, centre_crop
+from shardfeed.shards.codecs.resampling import INTERPOLATIONS, size_with_short_side
+from shardfeed.shards.errors import check_choice, check_integer
 
 
 @fused_stage

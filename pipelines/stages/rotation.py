@@ -1,11 +1,11 @@
 import numpy as np
 
-from ...shards.errors import check_number, check_range
-from ..applying import fused_stage
-from ..batch import Batch, Fields
-from ..draws import Draws
-from ..geometry import move
-from ..moves import Rotate
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import move
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Rotate
+from shardfeed.shards.errors import check_number, check_range
 
 
 @fused_stage

@@ -2,14 +2,14 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from ...samplers.plan import ANCHOR
-from ...shards.errors import check_number, check_range
-from ..applying import fused_stage
-from ..batch import Batch
-from ..boxes import corners_of
-from ..draws import Draws
-from ..geometry import move, picture_sizes
-from ..moves import Array, Crop, Moves, Scale, Size
+from shardfeed.kinds.boxes import corners_of
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import move, picture_sizes
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import Array, Crop, Moves, Scale, Size
+from shardfeed.samplers.plan import ANCHOR
+from shardfeed.shards.errors import check_number, check_range
 
 
 @fused_stage

@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import children
-from ..release import Release
-from ..sizes import format_size
-from ..storage.store import Traffic
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.store import Traffic
+from shardfeed.shards.system import children
+from shardfeed.shards.system.sizes import format_size
+
 from .ledger import Ledger
 from .schedule import Progress, Schedule
 from .units import Entry, Units

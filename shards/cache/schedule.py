@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..storage.store import Traffic
+from shardfeed.shards.storage.store import Traffic
 
 Array = NDArray[Any]
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ShardfeedError
-from ..sizes import parse_size
-from ..storage.locations import Location
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.storage.locations import Location
+from shardfeed.shards.system.sizes import parse_size
 
 
 @dataclass(frozen=True)

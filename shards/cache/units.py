@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..release import Release
-from ..storage.store import Span
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.store import Span
+
 from .entries import CachedPlaces, entry_name
 
 Array = NDArray[Any]

@@ -14,10 +14,11 @@ from pathlib import PurePosixPath
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from ..errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError
+
 from . import forks
 from .clients import SCHEMES, make_client, names_credentials, normalised
-from .coalescing import Request, coalesce
+from .coalesce import Request, coalesce
 from .faults import DeniedError, ExistsError, NoRangesError, PastEndError, explain
 from .retry import UNWANTED, GaveUpError, MissingError, PassingError, Retry, StorageError
 from .store import Address, Span, Stat, Store, Traffic

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError
 
 SCHEMES = {"s3": "aws", "gs": "google", "az": "azure", "http": "web", "https": "web"}
 

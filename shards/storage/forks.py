@@ -13,7 +13,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar, cast
 
-from ..children import Child, Failure
+from shardfeed.shards.system.children import Child, Failure
+
 from .retry import StorageError
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ..errors import ShardfeedError, listed
+from shardfeed.shards.errors import ShardfeedError, listed
+
 from .bucket import BucketStore
 from .clients import SCHEMES
 from .folder import FolderStore

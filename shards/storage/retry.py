@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..errors import ShardfeedError, check_integer, check_number
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ import pytest
 
 import shardfeed as sf
 from shardfeed import cli
-from tests.looking import python, shardfeed
-from tests.making import face_set, image_set, jpeg
+from tests.observe import python, shardfeed
 from tests.servers import environment
+from tests.sources import face_set, image_set, jpeg
 
 
 def test_convert_and_info(tmp_path):

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 import shardfeed as sf
-from tests.converters.test_webdataset import write_shards
-from tests.looking import command
-from tests.making import face_set, jpeg, write_files, write_lmdb
+from tests.converters.sources.test_webdataset import write_shards
+from tests.observe import command
 from tests.recordings import LABELS, write_recording
 from tests.scenes import write_scenes
 from tests.servers import environment
+from tests.sources import face_set, jpeg, write_files, write_lmdb
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import shardfeed as sf
-from tests.looking import eventually, python, torchrun
+from tests.observe import eventually, python, torchrun
 from tests.servers import environment
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

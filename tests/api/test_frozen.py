@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import shardfeed as sf
-from tests.looking import command, files_of, shardfeed
+from tests.observe import command, files_of, shardfeed
 
 DATA = Path(__file__).parents[1] / "data"
 RELEASE = DATA / "frozen/release"

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardfeed as sf
-from tests.looking import python, stored_samples, torchrun
-from tests.making import pillow_pixels
-from tests.pipelines.simulated_device import SimulatedDevice
+from tests.observe import python, stored_samples, torchrun
+from tests.pipelines.device.simulated_device import SimulatedDevice
+from tests.sources import pillow_pixels
 
 
 def pipeline(data, *stages):
@@ -74,7 +74,7 @@ def test_buckets_keep_to_their_budget_and_lose_little(photos):
 
 def test_dynamic_batches_come_with_their_cameras_through_the_prefetcher(scenes, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("shardfeed.pipelines.devices.Cuda", lambda _: SimulatedDevice(True))
+    monkeypatch.setattr("shardfeed.pipelines.device.delivery.Cuda", lambda _: SimulatedDevice(True))
     found = {}
     for device in ("cpu", "cuda"):
         grouping = sf.wds.dynamic_batch(6, views=(2, 3), size=56, buffer="60kB")

@@ -9,7 +9,7 @@ import torch.distributed.checkpoint as dcp
 
 import shardfeed as sf
 from tests.ecosystem.batches import STEPS, expected, loader, marks, side_by_side
-from tests.looking import python, torchrun
+from tests.observe import python, torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 

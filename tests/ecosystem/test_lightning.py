@@ -8,7 +8,7 @@ import torch
 
 import shardfeed as sf
 from tests.ecosystem.batches import STEPS, expected, loader, side_by_side
-from tests.looking import python
+from tests.observe import python
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 

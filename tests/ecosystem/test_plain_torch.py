@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, DistributedSampler, random_split
 
 import shardfeed as sf
 from tests.ecosystem.batches import STEPS, expected, loader, marks
-from tests.looking import stored_samples
-from tests.making import pillow_pixels
+from tests.observe import stored_samples
+from tests.sources import pillow_pixels
 
 
 def places(batches):

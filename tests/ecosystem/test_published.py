@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import shardfeed as sf
-from tests.looking import command
+from tests.observe import command
 
 NAME = 'Faces: <b>"new"</b> | *2*'
 FACTS = ["--name", NAME, "--version", "1.2.0", "--licence", "CC-BY-4.0", "--citation", "@misc{faces,\n title={F}}"]

@@ -8,8 +8,8 @@ import pytest
 import webdataset
 
 import shardfeed as sf
-from tests.looking import stored_samples
-from tests.making import encoded, picture, pillow_pixels
+from tests.observe import stored_samples
+from tests.sources import encoded, picture, pillow_pixels
 
 
 @pytest.fixture(scope="module")

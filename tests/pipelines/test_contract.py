@@ -6,7 +6,7 @@ from itertools import islice
 import pytest
 
 import shardfeed as sf
-from tests.looking import assert_same_batches, joined
+from tests.observe import assert_same_batches, joined
 
 FACES = sf.face_recipe(augment=True, size=24)
 FITTED = [sf.Decode(), sf.Resize(), sf.RandomFlip()]

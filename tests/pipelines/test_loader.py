@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import shardfeed as sf
-from tests.looking import assert_same_batches, flip_byte
-from tests.making import image_set, jpeg, pillow_pixels
+from tests.observe import assert_same_batches, flip_byte
+from tests.sources import image_set, jpeg, pillow_pixels
 
 
 def loader(data, sampler=None, stages=None, **options):

@@ -11,8 +11,8 @@ from PIL import Image
 from torchvision import transforms
 
 import shardfeed as sf
-from tests.making import encoded, image_set, picture, pillow_pixels, write_lmdb
-from tests.pipelines.test_stages import apply, assert_close, draws
+from tests.pipelines.stages.test_stages import apply, assert_close, draws
+from tests.sources import encoded, image_set, picture, pillow_pixels, write_lmdb
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardfeed as sf
-from shardfeed.shards import index, manifest
-from tests.looking import flip_byte, stored_samples
-from tests.making import jpeg
+from shardfeed.shards.format import index, manifest
+from tests.observe import flip_byte, stored_samples
+from tests.sources import jpeg
 
 
 def test_the_index_points_at_each_members_bytes(faces_path):

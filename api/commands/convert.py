@@ -1,0 +1,123 @@
+"""The commands that make a release of other data."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from shardfeed.converters.executors.startup import start_arrow_without_pandas
+
+from .arguments import (
+    Attempts,
+    BlockSize,
+    IdentityFrom,
+    JsonOption,
+    MaxNesting,
+    MaxPixels,
+    MaxRecordSize,
+    OnError,
+    OutArgument,
+    Overwrite,
+    RunLength,
+    StorageOption,
+    Workers,
+    named_sources,
+    numbers,
+    opened,
+    show_made,
+    storage_options,
+)
+
+
+def convert(
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="One source, or several as FIELD=SOURCE.")],
+    out: OutArgument,
+    on_error: OnError = "fail",
+    overwrite: Overwrite = False,
+    format: Annotated[str | None, typer.Option(metavar="NAME", help="The source's format, if detection fails.")] = None,
+    resolutions: Annotated[
+        str | None, typer.Option(metavar="N,N", help="Of a multi-resolution LMDB, only these.")
+    ] = None,
+    identity_from: IdentityFrom = None,
+    path_column: Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of image paths.")] = None,
+    image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where listed paths start.")] = None,
+    representation: Annotated[str | None, typer.Option(metavar="NAME", help="Of events, if there are several.")] = None,
+    half_resolution: Annotated[bool, typer.Option("--half-resolution", help="Of events, the halved frames.")] = False,
+    min_samples: Annotated[int, typer.Option(min=1, help="Leave out identities with fewer samples.")] = 1,
+    limit: Annotated[int | None, typer.Option(min=1, help="Take only the first samples, for a trial.")] = None,
+    resize: Annotated[str | None, typer.Option(metavar="N,N", help="Store these short sides, as fields rN.")] = None,
+    square: Annotated[bool, typer.Option("--square", help="With --resize, crop the centre square first.")] = False,
+    swap_rb: Annotated[bool, typer.Option("--swap-rb", help="Exchange red and blue, which re-encodes.")] = False,
+    encode: Annotated[Literal["jpg", "png", "webp"] | None, typer.Option(help="Re-encode every image.")] = None,
+    quality: Annotated[int, typer.Option(min=1, max=100, help="Of re-encoded JPEG and WebP.")] = 95,
+    shard_size: Annotated[str, typer.Option(metavar="SIZE", help="About how large a shard may be.")] = "100MB",
+    block_size: BlockSize = "2MB",
+    run_length: RunLength = 32,
+    seed: Annotated[int, typer.Option(min=0, help="Decides the stored order.")] = 0,
+    max_pixels: MaxPixels = 250_000_000,
+    max_record_size: MaxRecordSize = "256MB",
+    max_nesting: MaxNesting = 64,
+    workers: Workers = None,
+    executor: Annotated[Literal["local", "ray"], typer.Option(help="Where the shards are written.")] = "local",
+    ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Such as auto or HOST:6379.")] = None,
+    attempts: Attempts = 8,
+    storage: StorageOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Convert a data set into a release, or finish a conversion that was begun.
+
+    A source is RecordIO, LMDB, a folder of images, a table of paths, a verification .bin, WebDataset shards,
+    CO3D scenes, batched .pth files, event recordings, or with --format frames, folders of video frames.
+
+    \b
+    Examples:
+      shardfeed convert faces_emore/ s3://bucket/faces
+      shardfeed convert lr=low/train.rec hr=high/train.rec pairs/
+      shardfeed convert ffhq.lmdb ffhq/ --resolutions 256,1024
+      shardfeed convert photos/ out/ --resize 64,128,256 --square --on-error skip
+      shardfeed convert 'old/train-{0000..0127}.tar.gz' out/ --identity-from person
+    """
+    same = {name: value for name, value in locals().items() if name not in ("sources", "storage", "as_json")}
+    start_arrow_without_pandas()
+    from shardfeed.converters.convert import convert
+
+    same |= {"resolutions": numbers("--resolutions", resolutions), "resize": numbers("--resize", resize)}
+    show_made(convert(named_sources(sources), **same, storage_options=storage_options(storage), progress=True), as_json)
+
+
+def index(
+    shards: Annotated[str, typer.Argument(metavar="SHARDS", help="A brace pattern, in quotes, or a folder of tars.")],
+    out: Annotated[
+        str | None, typer.Argument(metavar="[OUT]", help="For the index, on the same disk or bucket.")
+    ] = None,
+    identity_from: IdentityFrom = None,
+    on_error: OnError = "fail",
+    overwrite: Overwrite = False,
+    block_size: BlockSize = "2MB",
+    run_length: RunLength = 32,
+    max_pixels: MaxPixels = 250_000_000,
+    max_record_size: MaxRecordSize = "256MB",
+    max_nesting: MaxNesting = 64,
+    workers: Workers = None,
+    attempts: Attempts = 8,
+    storage: StorageOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a release of plain WebDataset tars where they are, without rewriting them.
+
+    Given only a release, rebuild its lost index from its shards.
+
+    \b
+    Examples:
+      shardfeed index 'old/train-{0000..0127}.tar' old/
+      shardfeed index faces/
+    """
+    same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
+    from shardfeed.converters.conversion.job import Converted
+    from shardfeed.converters.index.adopt import index
+    from shardfeed.converters.index.rebuild import rebuild_index
+
+    if out is None:
+        if "{" in shards or shards.endswith(".tar"):
+            raise typer.BadParameter("name a folder for the index after the shards")
+        return show_made(Converted.of(rebuild_index(opened(shards, storage), workers, progress=True)), as_json)
+    return show_made(index(**same, storage_options=storage_options(storage), progress=True), as_json)

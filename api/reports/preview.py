@@ -1,0 +1,120 @@
+"""`shardfeed preview`: a picture of one real batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from shardfeed.kinds.boxes import corners_of
+from shardfeed.pipelines import recipes
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.data.dataset import Dataset
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import Stage
+from shardfeed.pipelines.loader import Loader
+from shardfeed.pipelines.stages.decode import Decode
+from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.samplers.dynamic.sampler import DynamicSampler
+from shardfeed.samplers.lanes.sampler import LaneSampler
+from shardfeed.samplers.pk.sampler import PKSampler
+from shardfeed.samplers.plan import Sampler
+from shardfeed.samplers.shuffle import ShuffleSampler
+from shardfeed.shards.errors import ShardfeedError, check_choice, listed
+
+_RECIPES: dict[str, Callable[[], list[Stage]]] = {
+    "none": lambda: [Decode()],
+    "face": lambda: recipes.face_recipe(augment=True),
+    "imagenet": recipes.imagenet_recipe,
+    "patch": recipes.patch_recipe,
+    "multi-view": lambda: recipes.multi_view_recipe(fields=["image"]),
+    "event": lambda: recipes.event_recipe(rotate=0.5, zoom_inwards=0.5),
+}
+_MARGIN, _GAP = 150, 2
+
+
+def preview(
+    data: Dataset, field: str | None, recipe: str, rows: int, columns: int, side: int, seed: int
+) -> Image.Image:
+    """A row for each lane, scene or identity, or else rows of shuffled samples."""
+    check_choice("--recipe", recipe, _RECIPES)
+    pictures = [name for name, kind in data.fields.items() if kind in ("image", "events")]
+    if (field := field or next(iter(pictures), None)) not in pictures or field is None:
+        raise ShardfeedError(f"There is no such field of pictures to show. The release has {listed(pictures)}.")
+    boxes = [name for name, kind in data.fields.items() if kind == "boxes"][:1]
+    cameras = [name for name, kind in data.fields.items() if kind == "intrinsics"]
+    stages = [stage for stage in _RECIPES[recipe]() if not isinstance(stage, Decode | Normalize)]
+    tiles: list[Image.Image] = []
+
+    def draw(batch: Batch, random: Draws) -> Batch:
+        """A stage sees the images before they must all have one size."""
+        for sample, pixels in enumerate(batch["patch" if "patch" in batch else field]):
+            image = Image.fromarray(_coloured(pixels) if data.fields[field] == "events" else pixels)
+            tiles.append(_tile(image, batch[boxes[0]][sample] if boxes else [], side))
+        return batch.with_entries({name: value for name, value in batch.items() if name not in batch.kinds})
+
+    sampler = _sampler(data, rows, columns, planned=recipe == "multi-view")
+    batch = next(
+        iter(
+            Loader(
+                data, sampler, [Decode([field, *boxes, *cameras]), *stages, draw], seed=seed, workers=0, world_size=1
+            )
+        )
+    )
+    return _sheet(tiles, _captions(data, sampler, batch, columns), columns)
+
+
+def _sampler(data: Dataset, rows: int, columns: int, planned: bool) -> Sampler:
+    index = data.index
+    if "recording" in index.column_names and not index["group"].null_count:
+        return LaneSampler(rows, columns, start_from_zero="boxes" not in data.fields)
+    if planned or not index["group"].null_count:
+        return DynamicSampler(rows * columns, columns, aspects=0.75, batches=1)
+    if not index["identity"].null_count:
+        return PKSampler(min(rows, len(data.identities)), columns)
+    return ShuffleSampler(min(rows * columns, len(data)))
+
+
+def _captions(data: Dataset, sampler: Sampler, batch: Batch, columns: int) -> list[str]:
+    if isinstance(sampler, LaneSampler):
+        return [
+            f"{name}\nfrom frame {int(own[0])}" for name, own in zip(batch["recording"], batch["frame"], strict=True)
+        ]
+    labels = [] if isinstance(sampler, ShuffleSampler) else batch["label"].flatten()[::columns].tolist()
+    names = {
+        row["label"]: row["name"] or str(row["identity"])
+        for row in data.identities.to_pylist()
+        if row["label"] in labels
+    }
+    return [names.get(label, "") for label in labels]
+
+
+def _coloured(frame: Any) -> Any:
+    """The channels' first half in blue and their second in red, on white."""
+    blue, red = (half.any(axis=0) for half in np.array_split(frame, 2))
+    return np.uint8(255) * np.stack([~blue, ~(blue | red), ~red], axis=-1)
+
+
+def _tile(image: Image.Image, boxes: Any, side: int) -> Image.Image:
+    tile = ImageOps.contain(image, (side, side))
+    for near, far in zip(*corners_of(boxes), strict=True) if len(boxes) else ():
+        ImageDraw.Draw(tile).rectangle(
+            [*(np.concatenate([near, far]) + 0.5) * tile.width / image.width], None, "#00b050", 2
+        )
+    return tile
+
+
+def _sheet(tiles: list[Image.Image], captions: list[str], columns: int) -> Image.Image:
+    width, height = (max(sides) + _GAP for sides in zip(*(tile.size for tile in tiles), strict=True))
+    margin = _MARGIN if any(captions) else 0
+    sheet = Image.new("RGB", (margin + columns * width, -(-len(tiles) // columns) * height), "#202124")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    for row, caption in enumerate(captions):
+        lines = [line if len(line) <= 18 else f"{line[:16]}..." for line in caption.splitlines()[:2]]
+        pen.multiline_text((8, (row + 0.5) * height), "\n".join(lines), "white", font, anchor="lm")
+    for place, tile in enumerate(tiles):
+        row, column = divmod(place, columns)
+        sheet.paste(
+            tile, (margin + column * width + (width - tile.width) // 2, row * height + (height - tile.height) // 2)
+        )
+    return sheet

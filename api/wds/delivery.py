@@ -1,0 +1,86 @@
+"""The stages that run in the trainer's process, after a `WebLoader`."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch.utils.data import get_worker_info
+
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.device.delivery import Delivery, checked_device
+from shardfeed.pipelines.device.tensors import as_tensor
+from shardfeed.pipelines.pixels.native import FLOATS
+from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.shards.errors import ShardfeedError
+
+Filter = Callable[[Iterable[Any]], Iterator[Any]]
+
+_END = object()
+_ITEM = "item "  # a tuple travels as a dict with such names
+_log = logging.getLogger("shardfeed")
+
+
+def same_steps() -> Filter:
+    """End the pass on all ranks as soon as one has no batch left. Without this, DDP hangs."""
+    groups: list[Any] = []
+    last_call: list[Any] = []  # kept, or gloo's thread would free its tensor, which aborts if Python is exiting
+
+    def stage(batches: Iterable[Any]) -> Iterator[Any]:
+        _check_process("same_steps")
+        if not (dist.is_available() and dist.is_initialized()):
+            yield from batches
+            return
+        # A group of its own on the CPU, which neither waits for the GPU nor comes between DDP's calls.
+        groups[:] = groups or [dist.new_group(backend="gloo")]
+        remaining = iter(batches)
+        while True:
+            batch = next(remaining, _END)
+            all_have = torch.tensor(int(batch is not _END))
+            last_call[:] = [dist.all_reduce(all_have, dist.ReduceOp.MIN, groups[0], async_op=True)]
+            last_call[0].wait()
+            if not all_have:
+                break
+            yield batch
+        if batch is not _END:
+            _log.warning(
+                f"Another rank ran out of batches, so rank {dist.get_rank()} leaves the rest of its own unused."
+            )
+
+    return stage
+
+
+def prefetch(device: str | int | torch.device = "cuda", normalize: Normalize | None = None) -> Filter:
+    """Copy each batch to the device while the trainer works on the one before, and apply `normalize` there.
+
+    Batches are dicts or tuples. `normalize` needs those of `stages`, which know their image fields.
+    """
+    target = checked_device(device)
+    delivery = Delivery(target, normalize)
+
+    def taken_apart(given: Any) -> Batch:
+        entries = given if isinstance(given, dict) else {f"{_ITEM}{place}": item for place, item in enumerate(given)}
+        batch = (given if isinstance(given, Batch) else Batch()).with_entries(entries)
+        batch.update({name: batch[name].movedim(-3, -1) for name, kind in batch.kinds.items() if kind == "image"})
+        batch.layout = batch.layout._replace(shape=None)  # it is folded already
+        if normalize and target.type != "cuda":
+            batch.update({name: _normalized(batch[name], normalize) for name in batch.image_fields(normalize.fields)})
+        return batch
+
+    def stage(batches: Iterable[Any]) -> Iterator[Any]:
+        _check_process("prefetch")
+        for batch in delivery(map(taken_apart, batches)):
+            yield tuple(batch.values()) if f"{_ITEM}0" in batch else batch
+
+    return stage
+
+
+def _normalized(images: torch.Tensor, normalize: Normalize) -> Any:
+    return as_tensor(normalize.write(images.numpy(), np.empty(images.shape, FLOATS[normalize.dtype])))
+
+
+def _check_process(name: str) -> None:
+    if get_worker_info():
+        raise ShardfeedError(f"{name} must run in the trainer's process. Add it after the WebLoader, with .compose().")

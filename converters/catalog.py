@@ -1,0 +1,94 @@
+"""Checking a catalog's entries, and going through them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.format import index
+from shardfeed.shards.format.fields import RESERVED
+
+from .source import Entry
+
+_TYPES = {name: index.SAMPLE_COLUMNS[name] for name in ("source_key", "identity", "group", "position")}
+_TYPES |= {"size": pa.int64(), "identity_name": pa.string()}
+
+# KEY.json uses these beside the names that are reserved everywhere.
+_TAKEN = RESERVED | {"images"}
+
+
+def standardised(entries: pa.Table) -> pa.Table:
+    """`entries` with `identity`, `group` and `position` present, and every column in the type it is stored in."""
+    for name in ("source_key", "size"):
+        if name not in entries.column_names or entries[name].null_count:
+            raise ShardfeedError(f"The source's catalog needs a {name!r} for every sample. See docs/converting.md.")
+    columns = {name: _standard_column(name, entries[name]) for name in entries.column_names}
+    absent = pa.nulls(len(entries), pa.int64()) if {"identity", "group", "position"} - set(columns) else None
+    return pa.table({"identity": absent, "group": absent, "position": absent} | columns)
+
+
+def user_columns(entries: pa.Table) -> list[str]:
+    return [name for name in entries.column_names if name not in _TYPES and not name.startswith("_")]
+
+
+def key_of(ordinal: int) -> str:
+    """A sample's key is its place in the source, so it stays the same under any seed, shard size or selection."""
+    return f"{ordinal:09d}"
+
+
+def index_rows(entries: pa.Table, keys: list[str]) -> pa.Table:
+    rows = entries.select(["source_key", "identity", "group", "position", *user_columns(entries)])
+    return rows.add_column(0, "key", pa.array(keys, pa.string()))
+
+
+def identity_names(entries: pa.Table) -> pa.Table | None:
+    if "identity_name" not in entries.column_names:
+        return None
+    named = np.flatnonzero(index.as_numpy(entries["identity"].is_valid()))
+    firsts = named[np.unique(index.as_numpy(entries["identity"])[named], return_index=True)[1]]
+    return pa.table({"identity": entries["identity"].take(firsts), "name": entries["identity_name"].take(firsts)})
+
+
+def digest(entries: pa.Table) -> list[str]:
+    """Of all that decides where samples go, and what is said of them."""
+    public = entries.select([name for name in entries.column_names if not name.startswith("_")])
+    return [index.digest(public.slice(start, 1 << 16)) for start in range(0, len(public), 1 << 16)]
+
+
+def each(entries: pa.Table) -> Iterator[Entry]:
+    for batch in entries.to_batches(max_chunksize=1024):
+        names, columns = batch.schema.names, map(_values, batch.columns)
+        yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _values(column: pa.Array) -> list[Any]:
+    """As `to_pylist`, which takes a microsecond a value."""
+    if column.null_count == len(column):
+        return [None] * len(column)
+    plain = pa.types.is_string(column.type) or (pa.types.is_integer(column.type) and not column.null_count)
+    values: list[Any] = column.to_numpy(zero_copy_only=False).tolist() if plain else column.to_pylist()
+    return values
+
+
+def _standard_column(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if name.startswith("_"):
+        return column
+    if name in _TAKEN and name not in _TYPES:
+        raise ShardfeedError(f"A column cannot be called {name!r}, because shardfeed uses that name. Rename it.")
+    kind = _TYPES.get(name) or _user_type(column.type)
+    try:
+        column = column.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise ShardfeedError(f"The column {name!r} holds {column.type}, which cannot be stored as {kind}.") from None
+    return pc.if_else(pc.is_finite(column), column, None) if kind == pa.float64() else column  # as in KEY.json
+
+
+def _user_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_boolean(kind):
+        return kind
+    if pa.types.is_integer(kind):
+        return pa.int64()
+    return pa.float64() if pa.types.is_floating(kind) else pa.string()

@@ -1,0 +1,227 @@
+"""The course of a conversion: catalog, arrange, claim, write the shards, seal."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any
+
+import pyarrow as pa
+
+from shardfeed.converters import catalog as entries
+from shardfeed.converters.destination.driver import Driver, NothingLeftError, run_jobs
+from shardfeed.converters.destination.overlap import Input
+from shardfeed.converters.executors.local import Executor
+from shardfeed.converters.options import Options, Reading
+from shardfeed.converters.progress import phase
+from shardfeed.converters.source import Catalog, Damage, Source, narrowed
+from shardfeed.converters.watch import SourceChangedError, watching
+from shardfeed.shards.codecs.images import codec_versions
+from shardfeed.shards.errors import DataError, ShardfeedError, differences, listed
+from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.manifest import FORMAT, Manifest
+from shardfeed.shards.format.seal import seal
+from shardfeed.shards.format.writer import WrittenShard
+from shardfeed.shards.storage.store import Store
+
+from .layout import arrange
+from .selection import wanted_rows
+from .shard_task import DIGEST_RANGE, ShardTask
+
+_DAMAGE_SHOWN = 20
+_log = logging.getLogger("shardfeed")
+
+
+class DamagedSourceError(DataError):
+    """The source has bad records, all of which are in `damage`."""
+
+    def __init__(self, damage: list[Damage], advice: str) -> None:
+        super().__init__(damage, advice)
+        self.damage, self._advice = damage, advice
+
+    def __str__(self) -> str:
+        count = len(self.damage)
+        lines = [f"  {ascii(damage.key)[1:-1]}: {damage.reason}" for damage in self.damage[:_DAMAGE_SHOWN]]
+        if count > _DAMAGE_SHOWN:
+            lines.append(f"  and {count - _DAMAGE_SHOWN:,} more")
+        return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
+
+
+class AllDamagedError(DamagedSourceError, NothingLeftError):
+    def __init__(self, damage: list[Damage], advice: str = "No sound sample is left. Check the source.") -> None:
+        super().__init__(damage, advice)
+
+
+@dataclass(frozen=True)
+class Converted:
+    """What `convert` or `index` made."""
+
+    release_id: str
+    samples: int
+    identities: int
+    shards: int
+    size: int
+    skipped: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Converted":
+        counts, size = manifest.counts, sum(file.size for file in (*manifest.shards, *manifest.files))
+        return cls(
+            manifest.release_id, counts["samples"], counts["identities"], len(manifest.shards), size, counts["skipped"]
+        )
+
+
+class Conversion(Driver):
+    def __init__(
+        self,
+        source: Source,
+        out: Store,
+        reading: Reading,
+        options: Options,
+        executor: Executor,
+        progress: bool,
+        inputs: Sequence[Input] = (),
+        skip_damage: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        self._source, self._options, self._limits = source, options, reading.limits
+        self._executor, self._progress, self._skip_damage = executor, progress, skip_damage
+        with phase("Listing the source", None, progress):
+            self._catalog = checked_catalog(source.catalog())
+        table = self._catalog.entries
+        if (wanted := wanted_rows(table, options)) is None:
+            self._shards = arrange(table, options)
+        else:
+            self._shards = [wanted[rows] for rows in arrange(table.take(wanted), options)]
+        digest = hashlib.sha256(ascii((entries.digest(table), self._catalog.damage)).encode())
+        recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **reading.to_json(), **options.to_json()}
+        if options.reencodes:
+            recipe["codecs"] = codec_versions()
+        super().__init__(out, recipe, inputs, overwrite)
+
+    def run(self) -> Manifest:
+        manifest = super().run()
+        for name, field in manifest.fields.items():
+            if field.kind == "image" and len(field.extensions) > 1:
+                _log.warning(
+                    f"The field {name!r} mixes {listed(field.extensions)}. shardfeed reads them all, but other "
+                    "readers select by extension: --encode jpg or --encode png makes it uniform."
+                )
+        return manifest
+
+    def rehearse(self) -> tuple[list[pa.Table], list[Damage]]:
+        """The index's rows and the bad records that a run would give."""
+        receipts = self._for_shards("Reading the source", list(range(len(self._shards))), lambda task: task.rehearse)
+        damage = [*self._catalog.damage, *(item for receipt in receipts.values() for item in receipt.damage)]
+        return [receipts[number].written.rows for number in sorted(receipts)], damage
+
+    def size(self) -> int:
+        sizes = as_numpy(self._catalog.entries["size"]).clip(0, self._limits.max_record_size)
+        return 0 if self._options.reencodes else sum(int(sizes[rows].sum()) for rows in self._shards)
+
+    def confirm(self, manifest: Manifest) -> None:
+        skipped = manifest.counts["skipped"]
+        if skipped and (changes := differences(manifest.made["limits"], asdict(self._limits))):
+            raise self.destination.occupied(f"another release ({changes})")
+        digest = sum(self._source_digests(range(len(self._shards))).values()) % DIGEST_RANGE
+        if f"{digest:032x}" != manifest.made["source"]["digest"]:
+            raise self.destination.occupied("another release (the source has changed)")
+        if skipped and not self._skip_damage:
+            advice = f"{self.out.where()} was finished without them. Pass --on-error skip to accept that."
+            raise DamagedSourceError([Damage(**entry) for entry in manifest.skipped], advice)
+
+    def write(self, resuming: bool) -> Manifest:
+        finished = self._still_valid() if resuming else {}
+        self.destination = self.destination.vouch_for_source(self._catalog.stamp)
+        title = f"Converting ({len(finished)} of {len(self._shards)} shards were done)" if finished else "Converting"
+        numbers = [number for number in range(len(self._shards)) if number not in finished]
+        try:
+            return self._seal(finished | self._for_shards(title, numbers, lambda task: task.write))
+        except SourceChangedError:
+            self.destination.vouch_for_source(None)  # if the source is put back, the shards must still be compared
+            raise
+
+    def _still_valid(self) -> dict[int, int]:
+        """The source digests of the shards that an earlier run wrote, and that need not be written again."""
+        destination = self.destination
+        finished = destination.finished_shards(len(self._shards), self._limits)
+        if not finished or destination.source_vouched_for(self._catalog.stamp):
+            return finished
+        if self._source_digests(finished) == finished:
+            return finished
+        if not self.overwrite:
+            raise destination.occupied("an unfinished conversion, and the source has changed since")
+        destination.clear()
+        destination.put_claim()
+        return {}
+
+    def _source_digests(self, numbers: Iterable[int]) -> dict[int, int]:
+        return self._for_shards("Comparing with the source", list(numbers), lambda task: task.source_digest)
+
+    def _for_shards(
+        self, title: str, numbers: list[int], job: Callable[[ShardTask], Callable[[], Any]]
+    ) -> dict[int, Any]:
+        samples = {number: len(self._shards[number]) for number in numbers}
+        results = run_jobs(title, samples, lambda number: job(self._task(number)), self._executor, self._progress)
+        return dict(watching(results, self._catalog))
+
+    def _task(self, number: int) -> ShardTask:
+        rows = self._shards[number]
+        taken = self._catalog.entries.take(rows)
+        source = narrowed(self._source, taken)
+        return ShardTask(number, source, taken, rows, self._options, self._limits, self.destination)
+
+    def _seal(self, source_digests: dict[int, int]) -> Manifest:
+        damage, digest, samples = list(self._catalog.damage), 0, 0
+        for number in range(len(self._shards)):
+            receipt = self.destination.receipt(number)
+            if receipt.source_digest != source_digests[number]:
+                raise self.destination.lost()
+            damage += receipt.damage
+            digest += receipt.source_digest
+            samples += receipt.written.shard.samples
+        damage.sort(key=Damage.order)
+        if not samples:
+            raise AllDamagedError(damage)
+        if damage and not self._skip_damage:
+            raise self._unfinished_by(damage)
+
+        def written() -> Iterator[WrittenShard]:
+            parts = (self.destination.receipt(number).written for number in range(len(self._shards)))
+            return (part for part in parts if part.shard.samples)
+
+        source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:032x}"}
+        return seal(
+            self.destination.create,
+            written,
+            names=entries.identity_names(self._catalog.entries),
+            run_length=self._options.run_length,
+            block_size=self._options.block_size,
+            made={
+                "shardfeed": version("shardfeed"),
+                "source": source,
+                "recipe": self.destination.recipe,
+                "limits": asdict(self._limits),
+            },
+            skipped=[{"key": item.key, "reason": item.reason} for item in damage],
+        )
+
+    def _unfinished_by(self, damage: list[Damage]) -> DamagedSourceError:
+        advice = "All else is converted, but there is no release yet. Add --on-error skip to finish it without them."
+        if len(damage) > _DAMAGE_SHOWN:
+            advice = f"The whole list is in {self.destination.save_damage(damage)}.\n{advice}"
+        return DamagedSourceError(damage, advice)
+
+
+def checked_catalog(catalog: Catalog) -> Catalog:
+    if not isinstance(catalog, Catalog) or not isinstance(catalog.entries, pa.Table):
+        raise ShardfeedError("A source's catalog() must return a Catalog of a pyarrow.Table. See docs/converting.md.")
+    for warning in catalog.warnings:
+        _log.warning(warning)
+    if len(catalog.entries) == 0:
+        if catalog.damage:
+            raise AllDamagedError(catalog.damage)
+        raise ShardfeedError("The source holds no samples. Check its path, and --format.")
+    catalog.entries = entries.standardised(catalog.entries).combine_chunks()
+    return catalog

@@ -1,0 +1,136 @@
+"""The task for one shard: read its samples, validate them, write it, and leave a receipt."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice, tee
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_128
+
+from shardfeed.converters.catalog import each, index_rows, key_of, user_columns
+from shardfeed.converters.destination.claim import Destination
+from shardfeed.converters.destination.receipts import Receipt
+from shardfeed.converters.options import Limits, Options
+from shardfeed.converters.source import Damage, Entry, Sample, Source
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.format.fields import METADATA, Member
+from shardfeed.shards.format.manifest import shard_path
+from shardfeed.shards.format.writer import ShardWriter
+from shardfeed.shards.system.sizes import format_size
+
+from .prepare import prepare
+
+DIGEST_RANGE = 2**128
+_HANDFUL_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    number: int
+    source: Source
+    entries: pa.Table
+    ordinals: Integers  # of the entries in the whole catalog
+    options: Options
+    limits: Limits
+    destination: Destination
+
+    def write(self) -> int:
+        """Returns the digest of what was read."""
+        with self.destination.store.scratch() as file:
+            receipt = self._pack(file)
+            if receipt.written.shard.samples:
+                self.destination.commit(receipt.written.shard.path, file)
+        self.destination.save_receipt(self.number, receipt)
+        return receipt.source_digest
+
+    def rehearse(self) -> Receipt:
+        """All but storing it."""
+        with open(os.devnull, "wb") as nowhere:
+            return self._pack(nowhere)
+
+    def source_digest(self) -> int:
+        """Read the samples again, to see whether the source has changed."""
+        return sum(_digest(entry, sample) for entry, sample in self._read()) % DIGEST_RANGE
+
+    def _pack(self, file: IO[bytes]) -> Receipt:
+        kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
+        described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
+        keys, writer = list(map(key_of, self.ordinals.tolist())), ShardWriter(file)
+        # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
+        handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
+        samples = enumerate(self._read())
+        while some := list(islice(samples, handful)):
+            prepared = [self._prepared(sample) for _, (_, sample) in some]
+            for (place, (entry, sample)), members in zip(some, prepared, strict=True):
+                source_digest += _digest(entry, sample)
+                if isinstance(members, str):
+                    damage.append(Damage(entry["source_key"], members))
+                elif isinstance(sample, Sample):
+                    writer.add(keys[place], members, _metadata(entry, sample, described))
+                    kept[place] = True
+        written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
+        return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
+
+    def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
+        ours, theirs = tee(each(self.entries))
+        samples = iter(self.source.read(entry for entry in theirs if not too_large(entry, self.limits)))
+        for entry in ours:
+            reason = too_large(entry, self.limits)
+            sample = Damage(entry["source_key"], reason) if reason else next(samples, None)
+            if not isinstance(sample, (Sample, Damage)):
+                raise ShardfeedError(
+                    f"{type(self.source).__name__}.read() gave {type(sample).__name__} for {entry['source_key']!r}. "
+                    "It must yield a Sample or a Damage for every entry."
+                )
+            for field, content in sample.fields.items() if isinstance(sample, Sample) else ():
+                if field == METADATA or not isinstance(content, (bytes, Member)):
+                    raise ShardfeedError(
+                        f"{type(self.source).__name__}.read() gave the field {field!r} as {type(content).__name__}. "
+                        f"A field is an encoded image as bytes, or a Member, and is not called {METADATA!r}."
+                    )
+            yield entry, sample
+        next(samples, None)  # lets the source close its files
+
+    def _prepared(self, sample: Sample | Damage) -> dict[str, Member] | str:
+        """The members to store, or why there are none."""
+        try:
+            return sample.reason if isinstance(sample, Damage) else prepare(sample, self.options, self.limits)
+        except DataError as error:
+            return str(error)
+
+    def _has(self, column: str) -> bool:
+        return column in self.entries.column_names and self.entries[column].null_count < len(self.entries)
+
+
+def too_large(entry: Entry, limits: Limits) -> str | None:
+    if entry["size"] <= limits.max_record_size:
+        return None
+    return f"it has {format_size(entry['size'])}; raise --max-record-size to keep it"
+
+
+def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:
+    metadata = {"identity": entry["identity"], "source_key": entry["source_key"]}
+    for name in columns:
+        metadata[name] = entry[name]
+    for name, value in sample.metadata.items():
+        # A rebuilt index would take these for its own.
+        metadata.setdefault(f"source_{name}" if name in ("group", "position", "identity_name") else name, value)
+    return metadata
+
+
+def _digest(entry: Entry, sample: Sample | Damage) -> int:
+    """Samples' digests are summed, so the source's digest does not depend on how it is cut into shards."""
+    digest = xxh3_128(f"{entry['source_key']!a} {entry['identity']}".encode())
+    if isinstance(sample, Sample):
+        if sample.metadata:
+            digest.update(ascii(dict(sample.metadata)).encode())
+        for field, content in sample.fields.items():
+            data = content.data if isinstance(content, Member) else content
+            digest.update(f" {field} {len(data)} ".encode())
+            digest.update(data)
+    return digest.intdigest()

@@ -1,0 +1,106 @@
+"""Copying a release from one store to another."""
+
+import copy
+import hashlib
+import posixpath
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from shardfeed.converters.destination.claim import Destination
+from shardfeed.converters.destination.contents import Contents
+from shardfeed.converters.destination.driver import Driver
+from shardfeed.converters.destination.overlap import inputs_of
+from shardfeed.converters.progress import phase
+from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.manifest import (
+    FORMAT,
+    IDENTITIES,
+    INDEX,
+    MANIFEST,
+    PUBLISHED,
+    SKIPPED,
+    SUMS,
+    Manifest,
+    StoredFile,
+    shard_path,
+)
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.store import Store
+from shardfeed.shards.tools.verify import fault_of
+
+from .write import Deriving
+
+_AT_ONCE = 4
+
+
+class Copy(Driver):
+    """Each file is checked as it is read, and read back once it is written. What is there and sound is left alone."""
+
+    def __init__(self, release: Release, deriving: Deriving) -> None:
+        release.check_id()
+        self._release, self._deriving, self._manifest = release, deriving, _self_contained(release.manifest)
+        self.copied = [*self._manifest.stored_files(), self._manifest.own_file()]
+        recipe = {"format": FORMAT, "catalog": self._manifest.release_id, "command": "copy"}
+        super().__init__(deriving.out, recipe, inputs_of(release), deriving.overwrite)
+
+    def size(self) -> int:
+        return sum(file.size for file in self.copied)
+
+    def mends(self, there: Contents) -> bool:
+        """The other manifest's id is only its claim, so the shards' digests must agree too."""
+        ours, theirs = self._manifest, there.manifest
+        if theirs is None or theirs.release_id != ours.release_id:
+            return False
+        return [shard.sha256 for shard in theirs.shards] == [shard.sha256 for shard in ours.shards]
+
+    def write(self, resuming: bool) -> Manifest:
+        release, manifest, destination = self._release, self._manifest, self.destination
+        originals = {file.sha256: file.path for file in (*release.manifest.shards, *release.manifest.files)}
+
+        def copied(file: StoredFile) -> int:
+            own = replace(destination, store=copy.copy(self.out))  # stores are not shared between threads
+            _copy_file(copy.copy(release.store), originals[file.sha256], own, file)
+            return getattr(file, "samples", 0)
+
+        threads = ThreadPoolExecutor(self._deriving.workers or _AT_ONCE)
+        try:
+            with phase("Copying", manifest.counts["samples"], self._deriving.progress) as advance:
+                for samples in threads.map(copied, (*manifest.shards, *manifest.files)):
+                    advance(samples)
+        finally:
+            threads.shutdown(cancel_futures=True)
+        small = {SUMS: manifest.sums()} if manifest.published else {}
+        for name, content in (small | {MANIFEST: manifest.to_bytes()}).items():
+            with destination.create(name) as scratch:
+                scratch.write(content)
+        return manifest
+
+
+def _copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:
+    problem, stored = "", replace(file, path=destination.prefix + file.path)
+    for _ in range(source.retry.attempts):
+        if not (fault := fault_of(destination.store, stored, every_byte=True)):
+            return
+        problem = f"{destination.store.where(file.path)} {fault} after it was written. Check the storage."
+        digest = hashlib.sha256()
+        with destination.store.scratch() as scratch:
+            for piece in source.stream(name):
+                digest.update(piece)
+                scratch.write(piece)
+            if digest.hexdigest() == file.sha256:
+                destination.commit(file.path, scratch)
+                continue
+        problem = f"{source.where(name)} is damaged. Restore it, and run this again."
+        if not source.remote:
+            break
+    if fault_of(destination.store, stored, every_byte=True):
+        raise DataError(problem)
+
+
+def _self_contained(manifest: Manifest) -> Manifest:
+    """Nothing is written outside the destination: shards that were adopted elsewhere move in, and are not published."""
+    files = [file for file in manifest.files if file.path in (INDEX, IDENTITIES, SKIPPED, *PUBLISHED)]
+    if not any(posixpath.normpath(shard.path).startswith((".", "/")) for shard in manifest.shards):
+        return replace(manifest, files=files)
+    shards = [replace(shard, path=shard_path(number)) for number, shard in enumerate(manifest.shards)]
+    return replace(manifest, shards=shards, files=[f for f in files if f.path not in PUBLISHED], published=None)

@@ -1,0 +1,131 @@
+"""From what the user names to the rows of a release."""
+
+import operator
+import re
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.fields import METADATA
+from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.release import Release
+
+Mask = NDArray[np.bool_]
+
+_COMPARISONS = {"!=": "not_equal", "<=": "less_equal", ">=": "greater_equal", "==": "equal"}
+_COMPARISONS |= {"=": "equal", "<": "less", ">": "greater"}
+
+
+def read_list(path: Path) -> list[str]:
+    """One entry a line."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ShardfeedError(f"Cannot read the list {path} ({error}). Give UTF-8 text, one entry a line.") from None
+    if not (entries := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise ShardfeedError(f"The list {path} is empty. Give one entry a line.")
+    return entries
+
+
+def of_identities(release: Release, entries: Sequence[str]) -> Mask:
+    """By name where identities have names, and else by number."""
+    table = release.identities
+    known = pc.coalesce(table["name"], table["identity"].cast(pa.string()))
+    wanted = pa.array([unicodedata.normalize("NFC", entry) for entry in entries], pa.string())
+    _check_known(wanted, as_numpy(pc.is_in(wanted, pc.utf8_normalize(known, "NFC"))), "identities", known)
+    labels = as_numpy(table["label"].filter(pc.is_in(pc.utf8_normalize(known, "NFC"), wanted)))
+    return np.isin(release.index.array("label"), labels)
+
+
+class Keys(NamedTuple):
+    """Samples, named by their keys in the release, by their keys in the source, or by either."""
+
+    either: Sequence[str] = ()
+    of_release: Sequence[str] = ()
+    of_source: Sequence[str] = ()
+
+
+def of_keys(release: Release, keys: Keys) -> Mask:
+    """Raises if an entry names no sample, or could mean several."""
+    table = release.index.table
+    either, of_release, of_source = (pa.array(each, pa.large_string()) for each in keys)
+    is_key = pc.is_in(either, table["key"])
+    _check_one_meaning(release, either.filter(is_key))
+    of_release = pa.concat_arrays([of_release, either.filter(is_key)])
+    others = either.filter(pc.invert(is_key))
+    _check_known(of_release, as_numpy(pc.is_in(of_release, table["key"])), "keys", table["key"])
+    _check_known(others, as_numpy(pc.is_in(others, table["source_key"])), "keys", table["key"])
+    _check_known(of_source, as_numpy(pc.is_in(of_source, table["source_key"])), "source keys", table["source_key"])
+    by_source_key = as_numpy(pc.is_in(table["source_key"], pa.concat_arrays([of_source, others])))
+    _check_one_sample_each(release, np.flatnonzero(by_source_key))
+    return np.asarray(by_source_key | as_numpy(pc.is_in(table["key"], of_release)))
+
+
+def described(release: Release, rows: Integers) -> list[dict[str, Any]]:
+    """Each row's key, source key, and its identity as `--identity` takes it."""
+    table, identities = release.index.table.select(["key", "source_key", "label"]).take(rows), release.identities
+    names = pc.coalesce(identities["name"], identities["identity"].cast(pa.string()))
+    own = names.take(pc.index_in(table["label"], identities["label"].combine_chunks()))
+    return list(table.drop_columns("label").append_column("identity", own).to_pylist())
+
+
+def _check_one_meaning(release: Release, keys: pa.Array) -> None:
+    """img2dataset's keys have nine digits as ours do, so one sample's key can be another's source key."""
+    table = release.index.table
+    others = pc.and_(pc.is_in(table["source_key"], keys), pc.not_equal(table["source_key"], table["key"]))
+    if len(rows := np.flatnonzero(as_numpy(others))):
+        [other] = described(release, rows[:1])
+        entry = other["source_key"]
+        [own] = described(release, np.array([pc.index(table["key"], entry).as_py()]))
+        raise ShardfeedError(
+            f"The key {entry!r} is ambiguous. It is the source key of sample {other['key']}, and the key of the sample "
+            f"that the source calls {own['source_key']!r}. Say which is meant: "
+            "with --source-key or --source-keys-from, or with --release-key or --release-keys-from."
+        )
+
+
+def _check_one_sample_each(release: Release, rows: Integers) -> None:
+    """Merged releases, and tars that each count from 0, repeat their source keys. Exact copies may go together."""
+    checksums = [f"{name}_xxh3" for name in release.manifest.fields if name != METADATA]
+    first: dict[str, dict[str, Any]] = {}
+    for row in release.index.table.select(["key", "source_key", *checksums]).take(rows).to_pylist():
+        other = first.setdefault(row["source_key"], row)
+        if any(row[name] != other[name] for name in checksums):
+            raise ShardfeedError(
+                f"The source key {row['source_key']!r} belongs to different samples, such as {other['key']} and "
+                f"{row['key']}. Name those that are meant with --release-key."
+            )
+
+
+def where(release: Release, condition: str) -> Mask:
+    """Such as `image_width>=256` or `split=train`."""
+    table = release.index.table
+    match = re.fullmatch(rf"\s*(.+?)\s*({'|'.join(_COMPARISONS)})\s*(.*?)\s*", condition, re.DOTALL)
+    if not match or match[1] not in table.column_names:
+        raise ShardfeedError(
+            f"--where takes a column, one of = != < <= > >=, and a value, not {condition!r}. "
+            f"The index has {listed(table.column_names, 30)}."
+        )
+    column = table[match[1]]
+    try:
+        value = pa.scalar(match[3]).cast(column.type)
+    except pa.ArrowException:
+        raise ShardfeedError(f"The column {match[1]!r} holds {column.type}, which {match[3]!r} is not.") from None
+    return as_numpy(operator.attrgetter(_COMPARISONS[match[2]])(pc)(column, value), False)
+
+
+def _check_known(entries: pa.Array, found: Mask, what: str, known: pa.ChunkedArray) -> None:
+    if unknown := entries.filter(~found).to_pylist():
+        raise ShardfeedError(
+            f"The release lacks {len(unknown):,} of the {what}: {listed(unknown, 5)}. "
+            f"Its own look like {listed(known[:2].to_pylist())}. Correct the list."
+        )

@@ -1,0 +1,95 @@
+"""What a destination holds before a command writes to it, and which of that is the command's to replace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.manifest import (
+    IDENTITIES,
+    INDEX,
+    MANIFEST,
+    PUBLISHED,
+    SHARD_PATH,
+    SKIPPED,
+    SUMS,
+    Manifest,
+    StoredFile,
+)
+from shardfeed.shards.release import manifest_if_any
+from shardfeed.shards.storage.store import CLAIM, UNFINISHED, Store
+from shardfeed.shards.tools.verify import fault_of
+
+TABLES = (MANIFEST, INDEX, IDENTITIES, SKIPPED)
+
+
+@dataclass(frozen=True)
+class Contents:
+    store: Store
+    sizes: dict[str, int]  # of all files, by name
+    manifest: Manifest | None  # if there is a sound one
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        sizes = file_sizes(store)
+        return cls(store, sizes, manifest_if_any(store) if MANIFEST in sizes else None)
+
+    def doomed(self, copied: Sequence[StoredFile], resuming: bool, mending: bool) -> list[str]:
+        """The files that writing a release here may replace or delete. Raises if one is not the release's own.
+
+        `copied` are the files of a copy, whose names and content are known beforehand.
+        """
+        store, copies = self.store, {file.path: file for file in copied}
+        if _is_link(store, UNFINISHED):
+            raise ShardfeedError(f"{store.where(UNFINISHED)} is a link. Remove it, and run this again.")
+        tables = [name for name in tables_of(self.manifest) if name in self.sizes]
+        others = [name for name in self.sizes if name not in tables and (SHARD_PATH.fullmatch(name) or name in copies)]
+        linked = _is_link(store, "shards") and not resuming
+        own = set() if linked else self._own_shards(mending)
+        strangers = [
+            name
+            for name in others
+            if name not in own and (name not in copies or fault_of(store, copies[name], every_byte=True))
+        ]
+        if strangers:
+            raise ShardfeedError(f"{store.where()} holds {listed(sorted(strangers), 3)}{self._why_kept(linked)}")
+        return tables + others
+
+    def _own_shards(self, mending: bool) -> set[str]:
+        """Those that shardfeed wrote for the release or the unfinished conversion that is here."""
+        in_release = {shard.path for shard in self.manifest.shards} if self.manifest else set()
+        if self.manifest and self.manifest.adopted and not mending:
+            return set()
+        return in_release | (
+            {name for name in self.sizes if SHARD_PATH.fullmatch(name)} if CLAIM in self.sizes else set()
+        )
+
+    def _why_kept(self, linked: bool) -> str:
+        if linked:
+            return (
+                f" through a link to {self.store.address('shards').path}, which another release may use too. "
+                "Choose another place, or remove the link."
+            )
+        whose = "adopted" if self.manifest and self.manifest.adopted else "no part of a release there"
+        return (
+            f". shardfeed never deletes files that are {whose}, since they may be the only copy. "
+            "Choose another place, or move them away."
+        )
+
+
+def tables_of(manifest: Manifest | None) -> tuple[str, ...]:
+    """The names of a release's files other than shards."""
+    return (*TABLES, *PUBLISHED, SUMS) if manifest and manifest.published else TABLES
+
+
+def file_sizes(store: Store) -> dict[str, int]:
+    return dict(store.list()) | (dict(store.list("shards")) if _is_link(store, "shards") else {})
+
+
+def is_note(name: str) -> bool:
+    """Whether it is one of the files that a command keeps only until it has finished."""
+    return name.startswith(f"{UNFINISHED}/")
+
+
+def _is_link(store: Store, name: str) -> bool:
+    return store.address(name).path != store.address().path / name

@@ -1,0 +1,52 @@
+"""What a finished shard task leaves behind, so that no later run has to do it again."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from shardfeed.converters.options import Limits
+from shardfeed.converters.source import Damage
+from shardfeed.shards.format.fields import Field
+from shardfeed.shards.format.manifest import Shard
+from shardfeed.shards.format.writer import WrittenShard
+
+
+@dataclass(frozen=True)
+class Receipt:
+    written: WrittenShard
+    damage: list[Damage]
+    source_digest: int
+    limits: Limits
+
+    def holds_under(self, limits: Limits) -> bool:
+        return limits == self.limits or (limits.admit_all_of(self.limits) and not self.damage)
+
+    def to_bytes(self) -> bytes:
+        """A digest, a line of JSON, and the shard's rows as an Arrow stream."""
+        notes = {
+            "shard": asdict(self.written.shard),
+            "fields": {name: asdict(field) for name, field in self.written.fields.items()},
+            "damage": [(damage.key, damage.reason) for damage in self.damage],
+            "source_digest": self.source_digest,
+            "limits": asdict(self.limits),
+        }
+        rows = pa.BufferOutputStream()
+        with pa.ipc.new_stream(rows, self.written.rows.schema) as stream:
+            stream.write_table(self.written.rows)
+        body: bytes = json.dumps(notes).encode() + b"\n" + rows.getvalue().to_pybytes()
+        return hashlib.sha256(body).digest() + body
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Receipt | None":
+        """None if the receipt is damaged."""
+        if hashlib.sha256(memoryview(data)[32:]).digest() != data[:32]:
+            return None
+        end = data.index(b"\n", 32)
+        notes = json.loads(data[32:end])
+        fields = {n: Field(f["kind"], f["dtype"], tuple(f["extensions"])) for n, f in notes["fields"].items()}
+        written = WrittenShard(Shard(**notes["shard"]), fields, pa.ipc.open_stream(data[end + 1 :]).read_all())
+        return cls(
+            written, [Damage(*damage) for damage in notes["damage"]], notes["source_digest"], Limits(**notes["limits"])
+        )

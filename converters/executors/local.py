@@ -1,0 +1,135 @@
+"""Running shard tasks on this machine: in this process, or in a pool of fresh ones."""
+
+import logging
+import pickle
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import chain
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from shardfeed.shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.system.children import Child, Failure
+from shardfeed.shards.system.cores import usable_cores
+
+from .startup import start_arrow_without_pandas
+
+T = TypeVar("T")
+
+Jobs = Iterable[tuple[int, Callable[[], T]]]  # a shard's number, and what to do for it
+
+Executor = Callable[[Jobs[Any], int], Iterator[tuple[int, Any]]]  # runs jobs, of which there are so many
+
+DEATHS_A_SHARD = 3
+_EARLY_WORKERS = 8
+_EARLY_AFTER = 0.03  # seconds; a source that is listed sooner may well be one shard, and need no worker
+_log = logging.getLogger("shardfeed")
+
+
+def local_executor(workers: int | None) -> Executor:
+    most = _most(workers)
+    return lambda jobs, count: _run_locally(jobs, min(most, count), [])
+
+
+@contextmanager
+def early_executor(workers: int | None) -> Iterator[Executor]:
+    """As `local_executor`, but the first workers start and import while the source is still being listed."""
+    most, started = _most(workers), list[Child]()
+
+    def start() -> None:
+        with suppress(OSError):  # it comes again, in the caller's thread
+            started.extend(Child(serve) for _ in range(min(most, _EARLY_WORKERS) if most > 1 else 0))
+
+    def settle() -> None:
+        timer.cancel()
+        timer.join()
+
+    def run(jobs: Jobs[T], count: int) -> Iterator[tuple[int, T]]:
+        settle()
+        return _run_locally(jobs, min(most, count), started)
+
+    timer = threading.Timer(_EARLY_AFTER, start)
+    timer.start()
+    try:
+        yield run
+    finally:
+        settle()
+        for child in started:
+            child.close()
+
+
+def _most(workers: int | None) -> int:
+    return usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
+
+
+def _run_locally(jobs: Jobs[T], workers: int, started: list[Child]) -> Iterator[tuple[int, T]]:
+    """Results as they come. A job is taken from `jobs` only when a worker is free, since each holds its entries."""
+    if workers <= 1:
+        yield from ((number, job()) for number, job in jobs)
+        return
+
+    waiting: Iterator[tuple[int, bytes]] = ((number, pickled_job(job)) for number, job in jobs)
+    idle = [started.pop() if started else Child(serve) for _ in range(workers)]
+    busy: dict[Child, tuple[int, bytes]] = {}
+    deaths: Counter[int] = Counter()
+    try:
+        while True:
+            while idle and (taken := next(waiting, None)):
+                busy[child := idle.pop()] = taken
+                child.send(taken[1])
+            if not busy:
+                return
+            ready = wait([child.connection for child in busy])
+            child = next(child for child in busy if child.connection in ready)
+            number, job = busy.pop(child)
+            try:
+                answer = child.connection.recv()
+            except (EOFError, OSError):
+                deaths[number] += 1
+                if deaths[number] >= DEATHS_A_SHARD:
+                    raise dying_workers(number, child.fate()) from None
+                _log.warning(f"A worker {child.fate()}. A new one does shard {number} again.")
+                idle.append(Child(serve))
+                waiting = chain([(number, job)], waiting)
+                continue
+            idle.append(child)
+            if isinstance(answer, Failure):
+                raise answer.rebuilt()
+            yield number, answer
+    finally:
+        for child in (*idle, *busy):
+            child.close()
+
+
+def serve(connection: Connection) -> None:
+    start_arrow_without_pandas()
+    import_module("shardfeed.converters.conversion.shard_task")  # while the source is still being listed
+    while True:
+        job = connection.recv()
+        try:
+            answer = pickle.loads(job)()
+        except Exception as error:
+            answer = Failure.of(error)
+        connection.send(answer)
+
+
+def pickled_job(job: Callable[[], object]) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(job))
+    except Exception as error:
+        raise ShardfeedError(
+            f"The source cannot be sent to worker processes ({error}). "
+            "Let it hold paths and open its files in read(), or pass workers=1."
+        ) from error
+
+
+def dying_workers(shard: int, fate: str) -> ShardfeedError:
+    return ShardfeedError(
+        f"Shard {shard} ended {DEATHS_A_SHARD} workers in a row; the last {fate}. If memory ran out, lower --workers. "
+        "Finished shards are kept: run this again to go on."
+    )

@@ -1,0 +1,2 @@
+"""`shardfeed index`: an index for tars that stay where they are,
+or a release's lost index made again."""

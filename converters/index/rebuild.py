@@ -1,0 +1,107 @@
+"""Making a lost index again, from the shards and the manifest."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from shardfeed.converters.catalog import identity_names
+from shardfeed.converters.destination.driver import run_jobs
+from shardfeed.converters.destination.overlap import check_harmless
+from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.sources.webdataset import tars
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.format import index
+from shardfeed.shards.format.fields import METADATA, Field, Member, member_suffix
+from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, SUMS, Manifest, Shard
+from shardfeed.shards.format.seal import seal
+from shardfeed.shards.format.writer import MemberTable, WrittenShard
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.folder import FolderStore
+from shardfeed.shards.storage.store import Store
+from shardfeed.shards.system.temporary import TemporaryFolder
+from shardfeed.shards.tools.verify import fault_of
+
+
+def rebuild_index(release: Release, workers: int | None, progress: bool) -> Manifest:
+    """Nothing is written unless the result has the release's id."""
+    store, manifest = release.store, release.manifest
+    if manifest.adopted:
+        raise ShardfeedError("These shards were adopted. Run `shardfeed index SHARDS OUT --overwrite` again.")
+    samples = {number: shard.samples for number, shard in enumerate(manifest.shards)}
+
+    def job(number: int) -> Callable[[], tuple[WrittenShard, pa.Table]]:
+        return partial(_scan, store, manifest.fields, manifest.columns, manifest.shards[number])
+
+    results = dict(run_jobs("Reading the shards", samples, job, local_executor(workers), progress))
+    identities = pa.concat_tables(names for _, names in results.values())
+    with suppress(ShardfeedError):
+        identities = release.identities  # only this has the labels that a derived release inherited
+
+    folder = TemporaryFolder("index")
+    scratch = FolderStore(folder.path)
+    made = seal(
+        scratch.creating,
+        lambda: (results[number][0] for number in sorted(results)),
+        names=identities,
+        classes=manifest.counts["classes"],
+        made={},
+        skipped=[],
+        **manifest.layout,
+    )
+    if made.release_id != manifest.release_id:
+        raise DataError(
+            f"The shards do not give this release's id. If it is a derived one, restore {IDENTITIES} first."
+        )
+    files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
+    rebuilt = replace(manifest, files=files)
+    with store.writing():
+        changed = {INDEX, IDENTITIES, *([MANIFEST, SUMS] if rebuilt != manifest else [])}  # as with another pyarrow
+        check_harmless(store, changed, restored={file.path: file.sha256 for file in files})
+        for name in (INDEX, IDENTITIES):
+            with store.creating(name) as file:
+                file.writelines(scratch.stream(name))
+        if MANIFEST in changed:
+            store.write(MANIFEST, rebuilt.to_bytes())
+            if rebuilt.published:
+                store.write(SUMS, rebuilt.sums())
+        store.tidy()
+    return rebuilt
+
+
+def _scan(
+    store: Store, fields: dict[str, Field], user_columns: dict[str, str], shard: Shard
+) -> tuple[WrittenShard, pa.Table]:
+    """The shard's rows, and its identities' names."""
+    if fault := fault_of(store, shard, every_byte=True):
+        raise DataError(f"{store.where(shard.path)} {fault}. Restore it first.")
+    suffixes = {
+        member_suffix(name, field.kind, extension): (name, field, extension)
+        for name, field in fields.items()
+        for extension in field.extensions
+    }
+    table, rows = MemberTable(), list[dict[str, Any]]()
+    reader = tars.StoredFile(store, shard.path).buffered()
+    for key, found in groupby(tars.members_of(tars.StoredFile(store, shard.path)), lambda m: m.name.partition(".")[0]):
+        members = {}
+        for each in found:
+            name, field, extension = suffixes[each.name.removeprefix(key)]
+            reader.seek(each.offset)
+            members[name] = Member(reader.read_member(each.size), field.kind, extension, field.dtype), each.offset
+        metadata = json.loads(members[METADATA][0].data) if METADATA in members else None
+        if not isinstance(metadata, dict) or "images" not in metadata:
+            raise ShardfeedError("These samples come from adopted shards, and do not say enough. Derive it again.")
+        for name, (member, offset) in members.items():
+            table.add(len(rows), name, member._replace(**metadata["images"].get(name, {})), offset)
+        rows.append(metadata | {"key": key})
+    columns = {name: index.SAMPLE_COLUMNS[name] for name in ("key", "source_key", "identity", "group", "position")}
+    columns |= {name: pa.type_for_alias(kind) for name, kind in user_columns.items()}
+    names = pa.Table.from_pylist(rows, pa.schema({"identity": pa.int64(), "identity_name": pa.string()}))
+    return WrittenShard(
+        shard, table.fields, table.beside(pa.Table.from_pylist(rows, pa.schema(columns)))
+    ), identity_names(names)

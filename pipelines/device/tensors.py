@@ -1,0 +1,43 @@
+"""From a worker's arrays to the trainer's tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.pixels.native import BFLOAT16
+
+
+def as_tensors(batch: Batch) -> Batch:
+    """Numeric arrays as tensors over the same memory. Images still have their channels last."""
+    return batch.with_entries({name: as_tensor(value) for name, value in batch.items()})
+
+
+def as_tensor(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == BFLOAT16:
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        fits = value.flags.carray and value.dtype.isnative
+        return torch.from_numpy(value if fits else value.astype(value.dtype.newbyteorder("="), order="C"))
+    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+        return [as_tensor(item) for item in value]
+    return value
+
+
+def arranged(batch: Batch) -> Batch:
+    """Images as [..., C, H, W], and groups along a dimension of their own if the plan says so. No bytes move."""
+    if shape := batch.layout.shape:
+        batch.update({name: _folded(batch[name], *shape) for name in batch if name not in batch.layout.of_groups})
+    for name, kind in batch.kinds.items():
+        if kind == "image" and name in batch:
+            batch[name] = batch[name].movedim(-1, -3)
+    return batch
+
+
+def _folded(value: Any, groups: int, size: int) -> Any:
+    if isinstance(value, torch.Tensor) and value.shape[:1] == (groups * size,):
+        return torch.unflatten(value, 0, (groups, size))
+    if isinstance(value, list) and len(value) == groups * size:
+        return [value[start : start + size] for start in range(0, len(value), size)]
+    return value

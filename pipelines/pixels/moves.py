@@ -1,0 +1,169 @@
+"""The five ways to move pixels about. Every geometric stage is made of them, so all kinds of field follow alike.
+
+A pixel's centre has whole-number coordinates (x, y), as in OpenCV.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.shards.codecs.resampling import resize
+
+from .native import mirror
+
+Array = NDArray[Any]
+Size = tuple[int, int]  # height, width
+
+_SAME = np.eye(3)
+_OPENCV_TYPES = (np.dtype("u1"), np.dtype("u2"), np.dtype("f4"))
+
+
+class Crop(NamedTuple):
+    """What lies outside the image becomes zero."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    def size(self, before: Size) -> Size:
+        return self.height, self.width
+
+    def changes_nothing(self, before: Size) -> bool:
+        return self == (0, 0, *before)
+
+    def carried(self, base: Size, size: Size) -> "Crop":
+        """The same part of the picture at `size`, as this is at the size `base`."""
+        if base == size:
+            return self
+        top, left = self.top * size[0] // base[0], self.left * size[1] // base[1]
+        return Crop(top, left, max(self.height * size[0] // base[0], 1), max(self.width * size[1] // base[1], 1))
+
+    def image(self, image: Array) -> Array:
+        top, left, height, width = self
+        part = image[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
+        if part.shape[:2] == (height, width):
+            return part
+        padded = np.zeros((height, width, *image.shape[2:]), image.dtype)
+        padded[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
+        return padded
+
+    def plane(self, plane: Array) -> Array:
+        return self.image(plane)
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        return np.array([[1, 0, -self.left], [0, 1, -self.top], [0, 0, 1.0]]), _SAME
+
+
+class Scale(NamedTuple):
+    height: int
+    width: int
+    interpolation: str
+
+    def size(self, before: Size) -> Size:
+        return self.height, self.width
+
+    def changes_nothing(self, before: Size) -> bool:
+        return self[:2] == before
+
+    def image(self, image: Array) -> Array:
+        return resize(image, *self)
+
+    def plane(self, plane: Array) -> Array:
+        """The nearest value, since a mean of two depths or classes is neither."""
+        for axis, count in enumerate((self.height, self.width)):
+            plane = plane.take((2 * np.arange(count) + 1) * plane.shape[axis] // (2 * count), axis)
+        return plane
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        y, x = self.height / before[0], self.width / before[1]
+        return np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]), _SAME
+
+
+class Mirror(NamedTuple):
+    def size(self, before: Size) -> Size:
+        return before
+
+    def image(self, image: Array) -> Array:
+        return mirror(image)
+
+    def plane(self, plane: Array) -> Array:
+        return self.image(plane) if plane.dtype in _OPENCV_TYPES else plane[:, ::-1]
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        return np.array([[-1, 0, before[1] - 1], [0, 1, 0], [0, 0, 1.0]]), np.diag([-1.0, 1, 1])
+
+
+class Turn(NamedTuple):
+    """By a quarter."""
+
+    clockwise: bool
+
+    def size(self, before: Size) -> Size:
+        return before[1], before[0]
+
+    def image(self, image: Array) -> Array:
+        turned = cv2.rotate(image, cv2.ROTATE_90_CLOCKWISE if self.clockwise else cv2.ROTATE_90_COUNTERCLOCKWISE)
+        return turned.reshape(*turned.shape[:2], *image.shape[2:])
+
+    def plane(self, plane: Array) -> Array:
+        return np.rot90(plane, -1 if self.clockwise else 1)
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        sign = 1 if self.clockwise else -1
+        camera = np.array([[0, -sign, 0], [sign, 0, 0], [0, 0, 1.0]])
+        pixels = camera.copy()
+        pixels[:2, 2] = (before[0] - 1, 0) if self.clockwise else (0, before[1] - 1)
+        return pixels, camera
+
+
+class Rotate(NamedTuple):
+    """Anticlockwise, about the pixel (width // 2, height // 2)."""
+
+    degrees: float
+
+    def size(self, before: Size) -> Size:
+        return before
+
+    def image(self, image: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
+        height, width = image.shape[:2]
+        pixels = self.matrices((height, width))[0][:2]
+        return cv2.warpAffine(image, pixels, (width, height), flags=interpolation).reshape(image.shape)
+
+    def plane(self, plane: Array) -> Array:
+        if plane.dtype in _OPENCV_TYPES:
+            return self.image(plane, cv2.INTER_NEAREST)
+        return self.image(plane.astype(np.float64), cv2.INTER_NEAREST).astype(plane.dtype)
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        pixels = cv2.getRotationMatrix2D((before[1] // 2, before[0] // 2), self.degrees, 1)
+        return np.vstack([pixels, [0, 0, 1]]), _SAME
+
+
+# `image` and `plane` move pixels. `matrices` say what that does to pixel coordinates and to the camera's axes.
+Move = Crop | Scale | Mirror | Turn | Rotate
+Moves = Sequence[Move]
+
+
+def moved(picture: Array, kind: str, move: Move) -> Array:
+    if kind == "events":
+        return np.stack([move.plane(channel) for channel in picture])
+    return move.image(picture) if kind == "image" else move.plane(picture)
+
+
+def centre_crop(size: Size, height: int, width: int) -> Crop:
+    return Crop((size[0] - height) // 2, (size[1] - width) // 2, height, width)
+
+
+def move_intrinsics(intrinsics: Array, move: Move, size: Size) -> Array:
+    pixels, camera = move.matrices(size)
+    return np.asarray(pixels @ intrinsics @ camera.T, intrinsics.dtype)
+
+
+def move_extrinsics(extrinsics: Array, move: Move, size: Size) -> Array:
+    moved = extrinsics.copy()
+    moved[:3] = move.matrices(size)[1] @ extrinsics[:3]
+    return moved

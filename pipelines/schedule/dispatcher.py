@@ -1,0 +1,111 @@
+"""One rank's pass over a plan: steps become tasks, and tasks become batches, in order."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.data.view import View
+from shardfeed.pipelines.workers.runner import Task
+from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.samplers.plan import Step
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.reader import UnreadableError
+
+from .cache_client import Caching
+from .pool import Pool
+from .replacer import Replacer
+from .tasks import Share, Tasks
+
+# The trainer's work leaves the CPU's caches cold for ours, so a task that is made alone costs twice as much.
+_TASKS_AT_ONCE = 8
+
+
+class _Submitted(NamedTuple):
+    share: Share
+    step: Step
+    replaced: int  # how many of its samples are stand-ins
+
+
+@dataclass
+class Feed:
+    """Lives as long as its pool. Near a pass's end the workers go on with the next epoch, so that they never idle."""
+
+    view: View
+    tasks: Tasks
+    pool: Pool
+    caching: Caching
+    replacer: Replacer | None
+    costs: Costs
+    _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
+    _made: dict[tuple[int, int], tuple[Step, Task]] = field(default_factory=dict)  # and not yet submitted
+
+    def batches(self, share: Share, start: int, following: Callable[[int], Share | None]) -> Iterator[Batch]:
+        """`following(step)` gives the next epoch's share, once it is planned."""
+        if start or any(each.share is not share for each in self._submitted.values()):
+            self._discard()
+        self._made.clear()  # they name the cache of the pass before
+        plan, _, rank, world_size, _ = share
+        self.caching.begin(plan, rank, world_size, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
+        for number in range(start, len(plan)):
+            if (share.epoch, number) not in self._submitted:
+                began = time.perf_counter()
+                self.caching.ready(number, wait=True)
+                self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
+                self._fill(share, number, None)
+            batch = self._take(share, number)
+            self.caching.done(number + 1)
+            self._fill(share, number + 1, following(number))  # before the trainer leaves us for its own work
+            yield batch
+
+    def _fill(self, share: Share, first: int, following: Share | None) -> None:
+        for number in range(first + len(self._submitted), first + self.pool.capacity):
+            if number < len(share.plan) and self.caching.ready(number, wait=False):
+                self._submit(share, number)
+            elif following and 0 <= number - len(share.plan) < len(following.plan) and self._may_begin(following):
+                self._submit(following, number - len(share.plan))
+            else:
+                break
+
+    def _may_begin(self, following: Share) -> bool:
+        """There may be no next epoch, so it must not cost a download."""
+        return not self.view.release.store.remote or self.caching.holds_all(following.fields)
+
+    def _submit(self, share: Share, number: int) -> None:
+        if (share.epoch, number) not in self._made:
+            steps = {n: share.step(n) for n in range(number, len(share.plan))[:_TASKS_AT_ONCE]}
+            self._made = {(share.epoch, n): (step, self.tasks.task(share, n, step)) for n, step in steps.items()}
+        (step, task), replaced = self._made.pop((share.epoch, number)), 0
+        if self.replacer:
+            step, replaced = self.replacer.mended(step, share.epoch, number)
+        self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
+        self.pool.submit(self.tasks.task(share, number, step) if replaced else task)
+
+    def _take(self, share: Share, number: int) -> Batch:
+        while True:
+            _, step, replaced = self._submitted.pop((share.epoch, number))
+            try:
+                batch = self.pool.take(share.epoch, number)
+            except UnreadableError as error:
+                if not self.replacer:
+                    error.add_note('To train on without such samples, pass on_error="replace" to the Loader.')
+                    raise
+                self.replacer.note(error, step)
+                self._submit(share, number)
+            else:
+                self.costs.add(batch.costs)
+                self.costs.counts.update(steps=1, samples=len(step.rows), replaced=replaced)
+                return batch
+
+    def _discard(self) -> None:
+        """The trainer has asked for another epoch than the one that was begun."""
+        self.pool.discard()
+        self._submitted.clear()
+
+    def _rows_read(self, step: Step) -> Integers:
+        unread = [mask for mask in (step.strays, step.layout.blank) if mask is not None]
+        rows = np.stack([step.rows, *step.field_rows.values()])
+        return self.view.stored((rows[:, ~np.any(unread, axis=0)] if unread else rows).reshape(-1))

@@ -1,0 +1,156 @@
+"""Running tasks: in worker processes, or in the caller."""
+
+import logging
+import select
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import cloudpickle
+import numpy as np
+
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.workers import worker
+from shardfeed.pipelines.workers.runner import Pipeline, Task
+from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
+from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.system.children import Child, Failure
+
+_DEATHS_A_STEP = 3
+_log = logging.getLogger("shardfeed")
+
+
+class Pool(Protocol):
+    capacity: int  # how many tasks may be submitted and not yet taken
+
+    def submit(self, task: Task) -> None: ...
+
+    def take(self, epoch: int, step: int) -> Batch:
+        """Wait for a step's batch, or raise what its task raised."""
+
+    def discard(self) -> None:
+        """Forget all tasks."""
+
+    def close(self) -> None: ...
+
+
+class InlinePool:
+    capacity = 1
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self._tasks: dict[tuple[int, int], Task] = {}
+
+    def submit(self, task: Task) -> None:
+        self._tasks[task.epoch, task.step] = task
+
+    def take(self, epoch: int, step: int) -> Batch:
+        return self._pipeline.run(self._tasks.pop((epoch, step)), np.empty)
+
+    def discard(self) -> None:
+        self._tasks.clear()
+
+    close = discard
+
+
+@dataclass
+class _Job:
+    task: Task
+    slot: int
+    deaths: int = 0
+    answer: Parcel | Failure | None = None
+
+
+@dataclass
+class _Worker:
+    child: Child
+    jobs: deque[_Job] = field(default_factory=deque)
+
+
+class ProcessPool:
+    """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
+
+    def __init__(self, pipeline: Pipeline, workers: int, prefetch: int, costs: Costs) -> None:
+        try:
+            self._pipeline: bytes = cloudpickle.dumps(pipeline)
+        except Exception as error:
+            raise ShardfeedError(
+                f"The stages cannot be sent to worker processes ({error}). "
+                "Let them open files and the like on first use, or pass workers=0."
+            ) from error
+        self.capacity, self._costs = workers * prefetch, costs
+        self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
+        self._jobs: dict[tuple[int, int], _Job] = {}
+        self._workers = [_Worker(self._child()) for _ in range(workers)]
+        for each in self._workers:  # only now, since a large pipeline would block until its worker has started
+            self._introduce(each.child)
+
+    def submit(self, task: Task) -> None:
+        taken = {job.slot for job in self._jobs.values()}
+        # The first free slot, so that the spare ones stay untouched and cost no memory.
+        slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
+        self._jobs[task.epoch, task.step] = job = _Job(task, slot)
+        self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
+
+    def take(self, epoch: int, step: int) -> Batch:
+        job = self._jobs[epoch, step]
+        while job.answer is None:
+            self._collect()
+        del self._jobs[epoch, step]
+        if isinstance(job.answer, Failure):
+            raise job.answer.rebuilt()
+        return self._slots[job.slot].unpack(job.answer, lend=sum(slot.lent for slot in self._slots) < LENT_AT_MOST)
+
+    def discard(self) -> None:
+        while any(each.jobs for each in self._workers):  # they are writing to the slots
+            self._collect()
+        self._jobs.clear()
+
+    def close(self) -> None:
+        for each in self._workers:
+            each.child.close()
+        self._slots.clear()
+
+    def _child(self) -> Child:
+        return Child(worker.serve, [slot.descriptor for slot in self._slots])
+
+    def _introduce(self, child: Child) -> None:
+        child.send((self._pipeline, [slot.descriptor for slot in self._slots]))
+
+    def _send(self, to: _Worker, job: _Job) -> None:
+        to.jobs.append(job)
+        to.child.send((job.task, job.slot))
+
+    def _collect(self) -> None:
+        """Wait until some worker has answered or died."""
+        busy, sockets = {each.child.connection.fileno(): each for each in self._workers if each.jobs}, select.poll()
+        for descriptor in busy:
+            sockets.register(descriptor, select.POLLIN)
+        for each in [busy[descriptor] for descriptor, _ in sockets.poll()]:
+            try:
+                answer = each.child.connection.recv()
+            except (EOFError, OSError):
+                self._replace(each)
+            else:
+                each.jobs.popleft().answer = answer
+
+    def _replace(self, dead: _Worker) -> None:
+        fate, jobs = dead.child.fate(), dead.jobs
+        task = jobs[0].task
+        jobs[0].deaths += 1
+        self._costs.counts["worker_restarts"] += 1
+        if jobs[0].deaths >= _DEATHS_A_STEP:
+            jobs.popleft().answer = Failure.of(
+                ShardfeedError(
+                    f"Step {task.step} of epoch {task.epoch} ended {_DEATHS_A_STEP} workers in a row; the last {fate}. "
+                    "If memory ran out, lower workers or prefetch; otherwise pass workers=0 to find the crash. "
+                    f"The step's samples: {', '.join(task.entries['key'])}."
+                )
+            )
+        else:
+            _log.warning(f"A worker {fate}. A new one does step {task.step} of epoch {task.epoch} again.")
+        dead.child, dead.jobs = self._child(), deque()
+        self._introduce(dead.child)
+        for job in jobs:
+            self._send(dead, job)

@@ -1,0 +1,67 @@
+"""on_error="replace": standing in for samples that stay unreadable."""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from shardfeed.pipelines.data.view import View
+from shardfeed.samplers.plan import Step
+from shardfeed.samplers.randomness import Integers, bits, derive
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.reader import UnreadableError
+
+_log = logging.getLogger("shardfeed")
+
+
+@dataclass
+class Replacer:
+    """The stand-in depends only on the plan and on what is unreadable, so resumed runs get the same batches."""
+
+    view: View
+    seed: int
+    limit: int
+    unreadable: set[int] = field(default_factory=set)  # rows of the view
+
+    def note(self, error: UnreadableError, step: Step) -> None:
+        """Remember the rows that failed in this step, or raise if they are too many."""
+        if step.layout.lasting:
+            raise ShardfeedError(f"{error} No other frame can stand in for it in a lane.") from None
+        for place, key, reason in error.samples:
+            rows = np.array([each[place] for each in (step.rows, *step.field_rows.values())])
+            row = int(rows[self.view.release.index.keys(self.view.stored(rows)).index(key)])
+            if row not in self.unreadable:
+                self.unreadable.add(row)
+                if len(self.unreadable) > self.limit:
+                    raise ShardfeedError(
+                        f"{reason} That makes more than max_replaced={self.limit} unreadable samples on this rank."
+                    ) from None
+                _log.warning(f"{reason} Another sample takes its place.")
+
+    def mended(self, step: Step, epoch: int, number: int) -> tuple[Step, int]:
+        """The step without unreadable rows, and how many were replaced."""
+        if not self.unreadable:
+            return step, 0
+        key = derive(self.seed, epoch, number, "replace")
+        rows = self._without_unreadable(step.rows, step, key)
+        field_rows = {name: self._without_unreadable(each, step, key) for name, each in step.field_rows.items()}
+        changed = np.any([rows != step.rows, *(field_rows[n] != step.field_rows[n] for n in field_rows)], axis=0)
+        # In an evaluation, the stand-in must not be counted a second time.
+        extras = step.extras | ({"valid": step.extras["valid"] & ~changed} if "valid" in step.extras else {})
+        return replace(step, rows=rows, field_rows=field_rows, extras=extras), int(np.sum(changed))
+
+    def _without_unreadable(self, rows: Integers, step: Step, key: int) -> Integers:
+        rows, unreadable = rows.copy(), list(self.unreadable)
+        for place in np.flatnonzero(np.isin(rows, unreadable)):
+            owners = self.view["group"] if self.view["group"][rows[place]] >= 0 else self.view["label"]
+            candidates = np.setdiff1d(np.flatnonzero(owners == owners[rows[place]]), unreadable, assume_unique=True)
+            if len(candidates) == 0:
+                [name] = self.view.release.index.keys(self.view.stored(rows[place : place + 1]))
+                raise ShardfeedError(
+                    f"Sample {name} is unreadable, and its identity has no other to take its place. "
+                    "Restore the shard, or leave the sample out with data.select(...)."
+                )
+            unused = np.setdiff1d(candidates, rows[step.layout.groups == step.layout.groups[place]], assume_unique=True)
+            candidates = unused if len(unused) else candidates
+            rows[place] = candidates[bits(derive(key, int(step.layout.places[place])), candidates).argmin()]
+        return rows

@@ -1,0 +1,38 @@
+"""A loader's saved position, and the check that it belongs to the loader that is to resume from it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from shardfeed.samplers.plan import PLAN_VERSION
+from shardfeed.shards.errors import ShardfeedError, check_integer, differences
+
+STATE_FORMAT = 1
+
+
+def make_state(epoch: int, step: int, fingerprint: dict[str, Any]) -> dict[str, Any]:
+    # The fingerprint is one string because torch.distributed.checkpoint loads into the keys of the present state,
+    # and could not show a difference in keys that only the saved one has.
+    text = json.dumps(fingerprint, sort_keys=True, default=lambda number: number.item())
+    return {"format": STATE_FORMAT, "plan_version": PLAN_VERSION, "epoch": epoch, "step": step, "fingerprint": text}
+
+
+def read_state(state: Mapping[str, Any]) -> tuple[int, int, dict[str, Any]]:
+    """The epoch, the number of batches delivered in it, and the fingerprint."""
+    try:
+        if state["format"] > STATE_FORMAT or state["plan_version"] > PLAN_VERSION:
+            raise ShardfeedError("This loader state was saved by a newer shardfeed. Upgrade shardfeed.")
+        epoch, step = (check_integer(f"The state's {name}", state[name], minimum=0) for name in ("epoch", "step"))
+        return epoch, step, dict(json.loads(state["fingerprint"]))
+    except (KeyError, TypeError, ValueError):
+        raise ShardfeedError(f"This is no loader state: {state!r:.200}. Pass what loader.state_dict() gave.") from None
+
+
+def check_fingerprint(saved: dict[str, Any], current: dict[str, Any]) -> None:
+    if saved.get("sampler") != current["sampler"]:  # then listing their settings would only confuse
+        saved, current = {"sampler": saved.get("sampler")}, {"sampler": current["sampler"]}
+    if changes := differences(saved, current):
+        raise ShardfeedError(
+            f"This state belongs to another loader: {changes}. Make the loader as it was, or start this one "
+            "at an epoch's beginning with set_epoch(state['epoch'])."
+        )

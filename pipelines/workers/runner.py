@@ -1,0 +1,125 @@
+"""From a task to a batch: read the members, run the stages, collate. This is all that a worker does."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import Stage, apply, named
+from shardfeed.pipelines.pixels.lazy import StageFailure
+from shardfeed.pipelines.pixels.moves import Size
+from shardfeed.pipelines.stages.decode import ENCODED, Decode
+from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.samplers.plan import Layout
+from shardfeed.samplers.randomness import Integers, derive
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.reader import MemberReader, Members
+
+from .collate import Allocate, collate
+from .decoded_cache import DecodedPlaces
+from .stats import READING, STACKING, Costs
+
+
+class StageError(ShardfeedError):
+    """A stage raised an exception, which is this one's `__cause__`."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One rank's step, with all that a worker needs of the plan and the index."""
+
+    epoch: int
+    step: int
+    layout: Layout
+    entries: dict[str, Any]  # keys, labels and the like, which go into the batch as they are
+    members: dict[str, Members]
+    sizes: dict[str, Integers]  # a height and a width a sample, or -1 where the index has none
+    decoded: dict[str, DecodedPlaces]
+
+
+class Stages:
+    """With `normalize_later`, a final `Normalize` is left to the caller, as `final_normalize`."""
+
+    def __init__(self, stages: Sequence[Stage], seed: int, normalize_later: bool = False) -> None:
+        self._stages, self._seed, self._normalize_later = named(stages), seed, normalize_later
+        self.final_normalize: Normalize | None = None
+        if stages and type(last := stages[-1]) is Normalize:
+            self.final_normalize = last
+            self._stages.popitem()
+
+    def fields(self, kinds: Mapping[str, str], epoch: int) -> list[str]:
+        """Which of these fields the stages decode."""
+        decoders = [stage for stage in self._stages.values() if isinstance(stage, Decode)]
+        return list(dict.fromkeys(name for stage in decoders for name in stage.chosen(kinds, epoch)))
+
+    def run(self, batch: Batch, allocate: Allocate) -> Batch:
+        """From encoded members to stacked arrays, in memory from `allocate`."""
+        keys, costs, layout, epoch, step = list(batch["key"]), batch.costs, batch.layout, batch.epoch, batch.step
+        try:
+            for name, stage in self._stages.items():
+                random = Draws._of_step(derive(self._seed, epoch, name), step, layout)
+                with _timed(name, costs):
+                    batch = apply(name, stage, batch, random)
+            with _timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING, costs):
+                batch.costs, batch.layout = costs, layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
+                return collate(batch, self._normalizers(batch), allocate)
+        except StageFailure as failure:
+            error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
+            where = f"sample {keys[failure.sample or 0]}" if known else f"one of the samples {', '.join(keys)}"
+            raise StageError(
+                f"The stage {failure.stage} raised {type(error).__name__}: {error}\n"
+                f"It was at {where} (epoch {epoch}, step {step}). Pass workers=0 to debug it."
+            ) from error
+
+    def _normalizers(self, batch: Batch) -> dict[str, Normalize]:
+        if self.final_normalize is None:
+            return {}
+        fields = batch.image_fields(self.final_normalize.fields)
+        return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    stages: Stages
+    kinds: Mapping[str, str]  # of the release's fields
+    reader: MemberReader
+    max_record_size: int
+
+    def run(self, task: Task, allocate: Allocate) -> Batch:
+        batch = Batch()
+        batch.max_record_size = self.max_record_size
+        sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
+        with _timed(READING, batch.costs):
+            batch.update(self._read(task, sizes, batch.costs) | task.entries)
+        batch.kinds = {name: ENCODED + self.kinds[members.field] for name, members in task.members.items()}
+        batch.epoch, batch.step, batch.layout, batch.sizes = task.epoch, task.step, task.layout, sizes
+        return self.stages.run(batch, allocate)
+
+    def _read(self, task: Task, sizes: dict[str, list[Size]], costs: Costs) -> dict[str, Any]:
+        reader = self.reader
+        traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
+        kept = {name: places.read(sizes[name], task.members[name].sizes > 0) for name, places in task.decoded.items()}
+        for name, images in kept.items():
+            task.members[name].sizes[[image is not None for image in images]] = -1
+        members: dict[str, list[Any]] = reader.read(task.members)
+        for name, images in kept.items():
+            members[name] = [
+                data if image is None else image for data, image in zip(members[name], images, strict=True)
+            ]
+            with _timed("Decode", costs):
+                task.decoded[name].fill(members[name], sizes[name])
+        costs.add_traffic(reader.store.traffic.since(traffic))
+        costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
+        return members
+
+
+@contextmanager
+def _timed(name: str, costs: Costs) -> Iterator[None]:
+    """Charge `name` with the block's time, less what deferred work inside it has charged to others."""
+    began, charged = perf_counter(), sum(costs.seconds.values())
+    yield
+    own = perf_counter() - began - (sum(costs.seconds.values()) - charged)
+    costs.seconds[name] += own

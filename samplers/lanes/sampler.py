@@ -1,0 +1,141 @@
+"""Lanes, for recurrent models."""
+
+import hashlib
+import heapq
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from shardfeed.samplers.pk.tuples import counting_within
+from shardfeed.samplers.plan import Columns, Plan
+from shardfeed.samplers.randomness import Integers, derive, permutation, uniform
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number
+
+from .plan import LanePlan
+from .segments import Frames, Mask, Segments
+
+
+@dataclass(frozen=True)
+class LaneSampler:
+    """`lanes` windows of `length` frames a rank. Each lane goes on in the next batch where it stopped in this one.
+
+    For training, segments with a label in every window are shuffled over all ranks' lanes, about once an epoch.
+    With `train=False`, each window comes exactly once, and lanes that end early are padded. docs/lanes.md describes
+    the batch and the other settings.
+    """
+
+    lanes: int
+    length: int
+    train: bool = True
+    _: KW_ONLY
+    time_flip: float = 0.0
+    direction: Literal["forward", "reversed", "both"] = "forward"
+    flip_offset: int = -1
+    keep_labels: float | Mapping[str, Sequence[int]] | None = field(default=None, repr=False)
+    recordings: float = 1.0
+    pseudo_labelling: bool = False
+    start_from_zero: bool = False
+    labels: str = "boxes"
+
+    def __post_init__(self) -> None:
+        check_integer("lanes", self.lanes)
+        check_integer("length", self.length)
+        check_integer("flip_offset", self.flip_offset, -(2**31))
+        check_number("recordings", self.recordings, 0, 1)
+        check_choice("direction", self.direction, ("forward", "reversed", "both"))
+        if isinstance(self.keep_labels, Mapping):
+            lists = self.keep_labels.items()
+            tidied = {
+                name: sorted(check_integer("A number in keep_labels", n, 0) for n in each) for name, each in lists
+            }
+            object.__setattr__(self, "keep_labels", dict(sorted(tidied.items())))
+        elif self.keep_labels is not None:
+            check_number("keep_labels", self.keep_labels, 1e-9, 0.5)
+        if check_number("time_flip", self.time_flip, 0, 1) and (not self.train or self.direction == "both"):
+            raise ShardfeedError('time_flip is drawn at random, for training. Use either it or direction="both".')
+        if self.pseudo_labelling and self.train:
+            raise ShardfeedError("pseudo_labelling runs on evaluation lanes. Add train=False.")
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        settings = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "lanes"}
+        if isinstance(self.keep_labels, Mapping):
+            settings["keep_labels"] = "sha256:" + hashlib.sha256(ascii(self.keep_labels).encode()).hexdigest()[:16]
+        return {"global lanes": self.lanes * world_size, **settings}
+
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        if columns.mixture:
+            raise ShardfeedError("LaneSampler plays every segment once, and so takes no weights. Mix without them.")
+        frames = Frames.of(columns, self.labels)
+        chosen = frames.of_some_recordings(self.recordings)
+        used = chosen | self.pseudo_labelling
+        shown_labels = frames.labelled & chosen
+        if self.keep_labels is not None:
+            shown_labels = frames.keeping_labels(self.keep_labels, columns, chosen)
+        from_zero = self.start_from_zero or f"{self.labels}_size" not in columns
+        segments, flipped = self._segments(frames, used, from_zero)
+        if not len(segments.low):
+            raise ShardfeedError(f"No recording of {columns.name} has labels. Pass start_from_zero=True to play them.")
+
+        lanes = self.lanes * world_size
+        if self.train:
+            visits, rows, windows = self._shuffled(segments, flipped, lanes, derive(seed, epoch, "lanes"))
+        else:
+            visits, (rows, windows) = segments, _dealt(segments.windows(self.length), lanes)
+        unplayed = int(np.count_nonzero(used & ~np.isin(frames.stretches, frames.stretches[segments.low])))
+        return LanePlan(
+            columns,
+            rows,
+            left_out={"in recordings without labels": unplayed} if unplayed else {},
+            frames=frames,
+            visits=visits,
+            windows=windows,
+            length=self.length,
+            offset=self.flip_offset,
+            shown_labels=shown_labels,
+            withholds=self.keep_labels is not None or self.pseudo_labelling,
+        )
+
+    def _segments(self, frames: Frames, used: Mask, from_zero: bool) -> tuple[Segments, Segments]:
+        """The segments in the direction asked for, and each in the other."""
+        if self.train and self.keep_labels is None and not from_zero:
+            ours, others = frames.around_labels(used, self.length, self.flip_offset)
+        else:
+            ours = frames.whole(used, self.length, from_zero)
+            others = ours._replace(backwards=~ours.backwards)
+        if self.direction == "reversed":
+            ours, others = others, ours
+        elif self.direction == "both":
+            ours = others = Segments.joined([ours, others])
+        return ours.take(playable := ours.high > ours.low), others.take(playable)
+
+    def _shuffled(
+        self, segments: Segments, flipped: Segments, lanes: int, key: int
+    ) -> tuple[Segments, Integers, Integers]:
+        """The segments are played end to end, from the start again where that is too short, and cut into lanes."""
+        steps, count = -(-int(segments.windows(self.length).sum()) // lanes), len(segments.low)
+        rounds: list[Segments] = []
+        while sum(each.windows(self.length).sum() for each in rounds) < steps * lanes:
+            flips = uniform(derive(key, len(rounds), "flips"), np.arange(count)) < self.time_flip
+            flips &= flipped.high > flipped.low
+            drawn = Segments(*(np.where(flips, *pair) for pair in zip(flipped, segments, strict=True)))
+            rounds.append(drawn.take(permutation(derive(key, len(rounds)), count)))
+        visits = Segments.joined(rounds)
+        owners, windows = (
+            each[: steps * lanes].reshape(lanes, steps).T for each in counting_within(visits.windows(self.length))
+        )
+        return visits, owners, windows
+
+
+def _dealt(counts: Integers, lanes: int) -> tuple[Integers, Integers]:
+    """The longest segment first, each to the lane that is shortest so far."""
+    ends, places = [(0, lane) for lane in range(lanes)], np.empty((len(counts), 2), np.int64)
+    for segment in np.argsort(-counts, kind="stable").tolist():
+        places[segment] = start, lane = ends[0]
+        heapq.heapreplace(ends, (start + int(counts[segment]), lane))
+    owners, numbers = counting_within(counts)
+    rows, windows = np.full((max(ends)[0], lanes), -1), np.zeros((max(ends)[0], lanes), np.int64)
+    at = places[owners, 0] + numbers, places[owners, 1]
+    rows[at], windows[at] = owners, numbers
+    return rows, windows

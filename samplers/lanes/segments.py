@@ -1,0 +1,107 @@
+"""Recordings, which of their labels count, and the segments that lanes play."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.samplers.plan import Columns
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import ShardfeedError
+
+Mask = NDArray[np.bool_]
+
+
+class Segments(NamedTuple):
+    """Each is the frames from `low` up to `high`, counted as in `Frames`."""
+
+    low: Integers
+    high: Integers
+    backwards: Mask
+
+    @staticmethod
+    def joined(parts: "list[Segments]") -> "Segments":
+        return Segments._make(np.concatenate(each) for each in zip(*parts, strict=True))
+
+    def windows(self, length: int) -> Integers:
+        return -((self.low - self.high) // length)
+
+    def take(self, which: Integers | Mask) -> "Segments":
+        return Segments(self.low[which], self.high[which], self.backwards[which])
+
+
+@dataclass(frozen=True)
+class Frames:
+    """All frames, recording by recording. A stretch is a recording, or a part of one between missing frames."""
+
+    rows: Integers
+    positions: Integers
+    recordings: Integers  # of each frame, counted from 0
+    stretches: Integers  # of each frame
+    bounds: Integers  # each stretch's first frame, and then the number of frames
+    labelled: Mask
+
+    @classmethod
+    def of(cls, columns: Columns, labels: str) -> "Frames":
+        groups, positions = columns["group"], columns["position"]
+        if loose := np.count_nonzero((groups < 0) | (positions < 0)):
+            raise ShardfeedError(
+                f"LaneSampler needs recordings, but {loose:,} samples of {columns.name} have no group and position. "
+                "Convert event recordings, or folders of frames with --format frames."
+            )
+        rows = np.lexsort((positions, groups))
+        new, positions = np.diff(groups[rows], prepend=-1) != 0, positions[rows]
+        breaks = new | (np.diff(positions, prepend=0) != 1)
+        labelled = columns[f"{labels}_size"][rows] >= 0 if f"{labels}_size" in columns else np.zeros(len(rows), bool)
+        bounds = np.append(np.flatnonzero(breaks), len(rows))
+        return cls(rows, positions, np.cumsum(new) - 1, np.cumsum(breaks) - 1, bounds, labelled)
+
+    def of_some_recordings(self, share: float) -> Mask:
+        """The frames of that share of the recordings, evenly spaced."""
+        total = int(self.recordings[-1]) + 1
+        if not (count := round(total * share)):
+            raise ShardfeedError(f"recordings={share} keeps none of {total:,}. Raise it.")
+        stride = total // count
+        return np.asarray((self.recordings % stride == 0) & (self.recordings // stride < count))
+
+    def keeping_labels(self, keep: float | Mapping[str, Sequence[int]], columns: Columns, used: Mask) -> Mask:
+        """Labelled frames are counted from 0 in each recording. `keep` is a share of them, or lists them."""
+        frames = np.flatnonzero(self.labelled & used)
+        _, firsts, counts = np.unique(self.recordings[frames], return_index=True, return_counts=True)
+        kept = np.zeros(len(self.rows), bool)
+        if not isinstance(keep, Mapping):
+            kept[frames] = (np.arange(len(frames)) - np.repeat(firsts, counts)) % round(1 / keep) == 0
+            return kept
+        for name, first, count in zip(
+            columns.texts("recording", self.rows[frames[firsts]]), firsts, counts, strict=True
+        ):
+            if name not in keep or not all(0 <= number < count for number in keep[name]):
+                raise ShardfeedError(
+                    f"keep_labels must list, for the recording {name!r}, some of its labelled frames 0 to {count - 1}."
+                )
+            kept[frames[first + np.array(keep[name], np.int64)]] = True
+        return kept
+
+    def whole(self, used: Mask, length: int, from_zero: bool) -> Segments:
+        """Each stretch up to its end, from a window before its first label. One without labels needs `from_zero`."""
+        frames = np.flatnonzero(used if from_zero else used & self.labelled)
+        stretches, firsts = np.unique(self.stretches[frames], return_index=True)
+        low = np.maximum(frames[firsts] - length + 1, self.bounds[stretches])
+        return Segments(low, self.bounds[stretches + 1], np.zeros(len(low), bool))
+
+    def around_labels(self, used: Mask, length: int, offset: int) -> tuple[Segments, Segments]:
+        """Segments with a label in every window, and the same played backwards, which may be empty."""
+        frames = np.flatnonzero(used & self.labelled)
+        apart = (np.diff(frames) > length) | (np.diff(self.stretches[frames]) != 0)
+        firsts = np.flatnonzero(np.concatenate([[True], apart])[: len(frames)])
+        start, end = self.bounds[self.stretches[frames]], self.bounds[self.stretches[frames] + 1]
+        low, high = np.maximum(frames - length + 1, start)[firsts], np.maximum.reduceat(frames, firsts) + 1
+        # Backwards, a label moves to another frame, and the run-up to the first one lies on the other side.
+        moved = frames - offset
+        shown = (moved >= start) & (moved < end)
+        back_low = np.minimum.reduceat(np.where(shown, moved, end), firsts)
+        back_high = np.maximum.reduceat(np.where(shown, np.minimum(moved + length, end), 0), firsts)
+        forwards = Segments(low, high, np.zeros(len(low), bool))
+        return forwards, Segments(back_low, np.maximum(back_high, back_low), np.ones(len(low), bool))

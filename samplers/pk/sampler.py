@@ -1,0 +1,151 @@
+"""P identities × K samples."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from shardfeed.samplers.leftovers import taking_part
+from shardfeed.samplers.mixture import apportion
+from shardfeed.samplers.plan import Columns, Plan
+from shardfeed.samplers.randomness import Integers, derive, uniform
+from shardfeed.samplers.window import Windowing
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+from shardfeed.shards.system.sizes import format_size
+
+from .separate import separate
+from .spread import most_steps, spread
+from .tuples import Pools, counting_within, counts_of
+
+
+@dataclass(frozen=True)
+class PKSampler:
+    """`p` identities a rank, each with `k` adjacent samples.
+
+    An epoch shows each identity once (`cover="identities"`) or each sample about once (`cover="samples"`).
+    No identity has two tuples in a global step; `distinct="rank"` asks that only of each rank's batch.
+    The fields named in `other_sample_for` show another sample of the same identity than the remaining fields.
+
+    With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
+    data larger than the cache is fetched once an epoch. A tuple then comes from one stored run.
+    """
+
+    p: int
+    k: int
+    cover: Literal["identities", "samples"] = "identities"
+    _: KW_ONLY
+    distinct: Literal["global", "rank"] = "global"
+    other_sample_for: str | Sequence[str] = ()
+    window: int | str | None = None
+    streams: int | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("p", self.p)
+        check_integer("k", self.k)
+        check_choice("cover", self.cover, ("identities", "samples"))
+        check_choice("distinct", self.distinct, ("global", "rank"))
+        Windowing.of(self.window, self.streams)
+        others = self.other_sample_for
+        object.__setattr__(self, "other_sample_for", (others,) if isinstance(others, str) else tuple(others))
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        return {
+            "global batch size": self.p * self.k * world_size,
+            "k": self.k,
+            "cover": self.cover,
+            "distinct among": self.p * (world_size if self.distinct == "global" else 1),
+            "other_sample_for": sorted(self.other_sample_for),
+            **Windowing.settings(self.window, self.streams, world_size),
+        }
+
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        labels, windowing = self._labels(columns), Windowing.of(self.window, self.streams, world_size)
+        pools = Pools.of_runs(labels, self._runs(columns), self.k) if windowing else Pools.of_identities(labels, self.k)
+        tuples = pools.tuples_of_identities()
+        # An identity appears at most once in a part: the global step, or with distinct="rank" a rank's batch.
+        parts_a_step = 1 if self.distinct == "global" else world_size
+        width = self.p * world_size // parts_a_step
+        self._check_enough(int(np.count_nonzero(tuples)), width, world_size, columns.name)
+
+        offered = tuples if self.cover == "samples" else np.minimum(tuples, 1)
+        while not (steps := most_steps(offered, width) // parts_a_step):
+            offered = offered + (tuples > 0)  # too few for one step on all ranks, so they serve several
+        offered = np.minimum(offered, steps * parts_a_step)
+        if columns.mixture:
+            homes = np.zeros(len(offered), np.int64)
+            homes[labels] = np.arange(len(labels))
+            most = steps * parts_a_step
+            offered = apportion(columns.mixture.weighted(offered, homes, most * width, most), most * width, seed, epoch)
+
+        # An identity with more tuples than it may give goes on from where it stopped, and is reshuffled when through.
+        epochs_a_round = np.maximum(-(-tuples // np.maximum(offered, 1)), 1)
+        owners, numbers = counting_within(offered)
+        numbers = numbers + (epoch % epochs_a_round * offered)[owners]
+        taking = taking_part(len(owners), steps * parts_a_step * width, seed, epoch)
+        owners = owners[taking]
+        sources, numbers = pools.find(owners, numbers[taking])
+
+        key, window = derive(seed, epoch, "spread"), None
+        if windowing:
+            self._check_window(columns, windowing, len(pools.sizes), world_size)
+            blocks = columns["block"][pools.homes][sources]
+            if columns.mixture:  # what a weight repeats would meet itself within one visit to its block
+                blocks = blocks + counting_within(offered)[1][taking] // tuples[owners] * len(columns.block_sizes)
+            # The tuples of a run are spaced evenly, so that they seldom meet.
+            phases = (numbers + uniform(derive(key, "phases"), sources)) / pools.tuples[sources]
+            grid, window = windowing.arrange(columns, blocks, phases.take, steps, key)
+            del blocks, phases
+            separate(grid, owners, width, window, key)
+        else:
+            grid = spread(owners, steps * parts_a_step, width, key).reshape(steps, -1)
+
+        sources, numbers = sources[grid], numbers[grid]
+        del grid, owners
+        order = pools.shuffled(derive(seed, "pools"), epoch // epochs_a_round)
+
+        def rows(others: bool) -> Integers:
+            return pools.cut(order, sources, numbers, others).reshape(steps, -1)
+
+        field_rows = dict.fromkeys(self.other_sample_for, rows(others=True)) if self.other_sample_for else {}
+        return Plan(columns, rows(others=False), group_size=self.k, field_rows=field_rows, window=window)
+
+    def _runs(self, columns: Columns) -> Integers:
+        if self.k > max(columns.run_length // 2, 1):
+            raise ShardfeedError(
+                f"With a window, a tuple comes from one run, so k may be at most half the run length, which in "
+                f"{columns.name} is {columns.run_length}. Lower k, or convert again with --run-length {2 * self.k}."
+            )
+        return columns["run"]
+
+    def _check_window(self, columns: Columns, windowing: Windowing, runs: int, world_size: int) -> None:
+        size = int(columns.block_sizes[counts_of(columns["block"], len(columns.block_sizes)) > 0].sum())
+        needed = min(self.p * world_size / runs, 1) * size / windowing.streams
+        if windowing.size < needed:
+            raise ShardfeedError(
+                f"window={format_size(windowing.size)!r} holds too few identities of {columns.name} for p={self.p}. "
+                f"Raise window to {format_size(2 * needed)} or more, or lower p."
+            )
+
+    @staticmethod
+    def _labels(columns: Columns) -> Integers:
+        labels = columns["label"]
+        if missing := np.count_nonzero(labels < 0):
+            raise ShardfeedError(
+                f"PKSampler needs identities, but {missing:,} of the {len(labels):,} samples of {columns.name} have "
+                'none. Use ShuffleSampler, or leave them out with data.select(data.index["identity"].is_valid()).'
+            )
+        return labels
+
+    def _check_enough(self, identities: int, width: int, world_size: int, name: str) -> None:
+        if identities >= width:
+            return
+        ranks = width // self.p
+        remedies = [f"lower p to {identities // ranks} or less"] if identities >= ranks else []
+        if ranks > 1:
+            remedies.append('pass distinct="rank" to let ranks share identities')
+        remedy = ", or ".join(remedies)
+        raise ShardfeedError(
+            f"p={self.p} on {world_size} rank{'s' * (world_size > 1)} needs {width:,} identities a step, but {name} "
+            f"has {identities:,}. {remedy[0].upper()}{remedy[1:]}."
+        )

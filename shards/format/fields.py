@@ -1,0 +1,63 @@
+"""Fields: the named parts of a sample, and the tar members that hold them."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shardfeed.shards.errors import ShardfeedError, check_choice
+
+PICTURE_KINDS = ("image", "events", "depth", "mask")
+KINDS = (*PICTURE_KINDS, "boxes", "intrinsics", "extrinsics", "array", "text", "json", "integer", "bytes")
+
+# The field that holds KEY.json. Every sample that shardfeed writes has it.
+METADATA = "json"
+
+# Names that batches and the index use for themselves.
+RESERVED = frozenset(
+    {"key", "source_key", "identity", "identity_name", "label", "group", "position", "shard", "block", "run"}
+    | {"valid", "is_first", "is_last", "is_reversed", METADATA}
+)
+
+_NAME = re.compile(r"[a-z][a-z0-9_]{0,47}")
+_EXTENSION = re.compile(r"[a-z0-9]{1,16}")
+
+
+@dataclass(frozen=True)
+class Field:
+    """What the manifest says of one field."""
+
+    kind: str
+    dtype: str | None
+    extensions: tuple[str, ...]
+
+
+class Member(NamedTuple):
+    """One field of one sample, as it is stored."""
+
+    data: bytes
+    kind: str
+    extension: str
+    dtype: str | None = None
+    width: int | None = None
+    height: int | None = None
+
+
+def check_field_name(name: str) -> str:
+    # Lower case, because webdataset lowers member names when it reads them.
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ShardfeedError(
+            f"{name!r} cannot name a field. Use up to 48 lower-case letters, digits and underscores, a letter first."
+        )
+    if name in RESERVED:
+        raise ShardfeedError(f"{name!r} cannot name a field, because batches use it. Choose another name.")
+    return name
+
+
+def member_suffix(field: str, kind: str, extension: str) -> str:
+    """What follows the key in a member's name: `.jpg` for the field `image`, `.txt` for `txt`, else `.FIELD.jpg`."""
+    if field != METADATA:
+        check_field_name(field)
+    check_choice(f"The kind of the field {field!r}", kind, KINDS)
+    if not _EXTENSION.fullmatch(extension):
+        raise ShardfeedError(f"{extension!r} cannot be an extension. Use up to 16 lower-case letters and digits.")
+    return f".{extension}" if field == extension or field == kind == "image" else f".{field}.{extension}"

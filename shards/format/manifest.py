@@ -1,0 +1,136 @@
+"""manifest.json: what a release consists of, sealed with a digest of its own bytes."""
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from shardfeed.shards.errors import DataError, ShardfeedError, listed
+
+from .fields import Field
+
+FORMAT = 1
+FEATURES: frozenset[str] = frozenset()  # the entries of "requires" that this version can read
+
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+IDENTITIES = "identities.parquet"
+SKIPPED = "skipped.jsonl"
+SUMS = "SHA256SUMS"
+WIDS, CROISSANT, CARD = PUBLISHED = ("shardindex.json", "croissant.json", "README.md")
+SHARD_PATH = re.compile(r"shards/\d{6,}\.tar")
+
+DEFAULT_MAX_RECORD_SIZE = 256_000_000
+
+_BLANK = b"0" * 64
+_SHA256 = re.compile("[0-9a-f]{64}")
+_FIELD_NAME = re.compile(r"\w+", re.ASCII)
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str
+    size: int
+    sha256: str
+
+    @staticmethod
+    def of(path: str, content: bytes) -> "StoredFile":
+        return StoredFile(path, len(content), hashlib.sha256(content).hexdigest())
+
+
+@dataclass(frozen=True)
+class Shard(StoredFile):
+    samples: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    release_id: str
+    counts: dict[str, int]
+    fields: dict[str, Field]
+    columns: dict[str, str]  # the user's, with Arrow's names for their types
+    layout: dict[str, int]
+    made: dict[str, Any]
+    skipped: list[dict[str, str]]
+    files: list[StoredFile]
+    shards: list[Shard]
+    requires: list[str] = field(default_factory=list)
+    published: dict[str, str] | None = None  # what the user told `shardfeed publish`
+
+    @property
+    def adopted(self) -> bool:
+        """Whether the shards are someone's own tars, which `shardfeed index` found where they are."""
+        return "adopted" in self.made
+
+    @property
+    def max_record_size(self) -> int:
+        """The most that a member is expected to unpack to: the default, or the higher limit that it was made with."""
+        return max(int(self.made.get("limits", {}).get("max_record_size", 0)), DEFAULT_MAX_RECORD_SIZE)
+
+    def stored_files(self) -> list[StoredFile]:
+        """All files of the release but the manifest itself, with the shards first."""
+        return [*self.shards, *self.files, *([StoredFile.of(SUMS, self.sums())] if self.published else [])]
+
+    def own_file(self) -> StoredFile:
+        return StoredFile.of(MANIFEST, self.to_bytes())
+
+    def sums(self) -> bytes:
+        """SHA256SUMS, for `sha256sum -c`. It lists the manifest, and so the manifest cannot list it."""
+        files = [self.own_file(), *self.files, *self.shards]
+        return "".join(f"{file.sha256}  {file.path}\n" for file in files).encode()
+
+    def file(self, path: str) -> StoredFile:
+        return next(file for file in self.files if file.path == path)
+
+    def to_bytes(self) -> bytes:
+        content = {"format": FORMAT, "requires": self.requires, **asdict(self), "digest": _BLANK.decode()}
+        head, _, tail = (json.dumps(content, indent=1) + "\n").encode().rpartition(_BLANK)
+        return head + hashlib.sha256(head + _BLANK + tail).hexdigest().encode() + tail
+
+    @classmethod
+    def from_bytes(cls, data: bytes, where: str) -> "Manifest":
+        damaged = DataError(f"{where} is damaged, edited or not shardfeed's. Restore it from another copy.")
+        try:
+            content = json.loads(data)
+            _check_readable(content, where)  # first, since a later format may be sealed in another way
+            head, digest, tail = data.rpartition(content["digest"].encode())
+            if hashlib.sha256(head + _BLANK + tail).hexdigest().encode() != digest:
+                raise damaged
+            manifest = cls(
+                release_id=content["release_id"],
+                counts=content["counts"],
+                fields={
+                    name: Field(entry["kind"], entry["dtype"], tuple(entry["extensions"]))
+                    for name, entry in content["fields"].items()
+                },
+                columns=content["columns"],
+                layout=content["layout"],
+                made=content["made"],
+                skipped=content["skipped"],
+                files=[StoredFile(file["path"], file["size"], file["sha256"]) for file in content["files"]],
+                shards=[Shard(s["path"], s["size"], s["sha256"], s["samples"]) for s in content["shards"]],
+                requires=content["requires"],
+                published=content["published"],
+            )
+            manifest.file(INDEX), manifest.file(IDENTITIES)
+            # Caches name their files after these.
+            digests = [manifest.release_id, *(file.sha256 for file in (*manifest.files, *manifest.shards))]
+            if not all(map(_SHA256.fullmatch, digests)) or not all(map(_FIELD_NAME.fullmatch, manifest.fields)):
+                raise damaged
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, StopIteration):
+            raise damaged from None
+        return manifest
+
+
+def shard_path(number: int) -> str:
+    return f"shards/{number:06d}.tar"
+
+
+def _check_readable(content: dict[str, Any], where: str) -> None:
+    if content["format"] > FORMAT:
+        raise ShardfeedError(
+            f"{where} has format {content['format']}, and this shardfeed reads up to {FORMAT}. Upgrade shardfeed."
+        )
+    if unknown := sorted(set(content["requires"]) - FEATURES):
+        raise ShardfeedError(f"{where} needs {listed(unknown)}, which this shardfeed lacks. Upgrade shardfeed.")

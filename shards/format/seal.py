@@ -1,0 +1,157 @@
+"""Turning written shards into a release: the index, the identities and, last, the manifest."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from shardfeed.shards.errors import ShardfeedError
+
+from . import index
+from .fields import Field
+from .manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile
+from .release_id import compute_id
+from .writer import WrittenShard, merge_field
+
+Create = Callable[[str], AbstractContextManager[IO[bytes]]]
+
+_SKIPPED_IN_MANIFEST = 100
+
+
+def seal(
+    create: Create,
+    written: Callable[[], Iterable[WrittenShard]],
+    *,
+    names: pa.Table | None,
+    run_length: int,
+    block_size: int,
+    made: dict[str, Any],
+    skipped: Sequence[dict[str, str]],
+    classes: int | None = None,
+) -> Manifest:
+    """Write all but the shards through `create`. `written` is gone through twice, with one shard in memory at a time.
+
+    `names` maps the column `identity` to `name`, where identities have names. A derived release's also has the
+    `label` to keep, and `classes` is its parent's.
+    """
+    shards: list[Shard] = []
+    fields: dict[str, Field] = {}
+    columns: dict[str, pa.DataType] = {}
+    tally = pa.table({"identity": pa.array([], pa.int64()), "count": pa.array([], pa.int64())})
+    groups: set[int] = set()
+    for part in written():
+        shards.append(part.shard)
+        for name, field in part.fields.items():
+            merge_field(fields, name, field)
+        columns |= zip(part.rows.column_names, part.rows.schema.types, strict=True)
+        tally = _add_identities(tally, part.rows["identity"])
+        groups.update(part.rows["group"].drop_null().unique().to_pylist())
+    if not shards:
+        raise ShardfeedError("No sample is left, so there is no release to write. Check the source and the options.")
+
+    identities = _label_identities(_summed(tally), names)
+    members = index.member_columns(fields)
+    users = {name: kind for name, kind in columns.items() if name not in index.SAMPLE_COLUMNS and name not in members}
+    schema = pa.schema(index.SAMPLE_COLUMNS | users | members)
+    numbering = _Numbering(schema, identities, run_length, block_size)
+    row_digests = []
+    with create(INDEX) as file:
+        with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False) as parquet:
+            for part in written():
+                rows = numbering.complete(part)
+                row_digests.append(index.digest(rows))
+                parquet.write_table(rows)
+        files = [_describe(INDEX, file)]
+    with create(IDENTITIES) as file:
+        pq.write_table(identities, file, compression="zstd")
+        files.append(_describe(IDENTITIES, file))
+    if skipped:
+        with create(SKIPPED) as file:
+            file.writelines(json.dumps(entry).encode() + b"\n" for entry in skipped)
+            files.append(_describe(SKIPPED, file))
+
+    classes = len(identities) if classes is None else classes
+    manifest = Manifest(
+        release_id=compute_id(shards, fields, row_digests, identities, classes),
+        counts={
+            "samples": sum(shard.samples for shard in shards),
+            "identities": len(identities),
+            "classes": classes,
+            "groups": len(groups),
+            "skipped": len(skipped),
+        },
+        fields=fields,
+        columns={name: str(kind) for name, kind in users.items()},
+        layout={"run_length": run_length, "block_size": block_size},
+        made=made,
+        skipped=list(skipped[:_SKIPPED_IN_MANIFEST]),
+        files=files,
+        shards=shards,
+    )
+    with create(MANIFEST) as file:
+        file.write(manifest.to_bytes())
+    return manifest
+
+
+class _Numbering:
+    """Adds the columns that count over the whole release to each shard's rows, in order."""
+
+    def __init__(self, schema: pa.Schema, identities: pa.Table, run_length: int, block_size: int) -> None:
+        self._schema, self._run_length, self._block_size = schema, run_length, block_size
+        self._identities = identities
+        self._shard = self._block = self._run = 0
+
+    def complete(self, part: WrittenShard) -> pa.Table:
+        rows = part.rows
+        runs = index.run_starts(index.stretch_starts(rows), self._run_length)
+        offsets = pc.min_element_wise(*(rows[f"{field}_offset"] for field in part.fields))
+        blocks = index.block_starts(runs, index.as_numpy(offsets), self._block_size)
+        known = index.as_numpy(self._identities["identity"])
+        places = pa.array(
+            np.searchsorted(known, index.as_numpy(rows["identity"])), mask=index.as_numpy(rows["identity"].is_null())
+        )
+        columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {
+            "label": self._identities["label"].take(places),
+            "shard": pa.array(np.full(len(rows), self._shard)),
+            "block": pa.array(self._block + np.cumsum(blocks) - 1),
+            "run": pa.array(self._run + np.cumsum(runs) - 1),
+        }
+        self._shard += 1
+        self._block += int(blocks.sum())
+        self._run += int(runs.sum())
+        return pa.table([columns.get(c.name, pa.nulls(len(rows))).cast(c.type) for c in self._schema], self._schema)
+
+
+def _add_identities(tally: pa.Table, identities: pa.ChunkedArray) -> pa.Table:
+    found, counts = np.unique(index.as_numpy(identities.drop_null()), return_counts=True)
+    tally = pa.concat_tables([tally, pa.table([found, counts], tally.schema)])
+    # Summing now and then bounds the memory by the number of identities, at little cost.
+    return _summed(tally) if tally["count"].num_chunks > 256 else tally
+
+
+def _summed(tally: pa.Table) -> pa.Table:
+    found, place = np.unique(index.as_numpy(tally["identity"]), return_inverse=True)
+    counts = np.bincount(place, index.as_numpy(tally["count"]), len(found)).astype(np.int64)
+    return pa.table([found, counts], tally.schema)
+
+
+def _label_identities(tally: pa.Table, names: pa.Table | None) -> pa.Table:
+    name, labels = pa.nulls(len(tally), pa.string()), np.arange(len(tally), dtype=np.int32)
+    if names is not None:
+        known = names.take(pc.index_in(tally["identity"], names["identity"].combine_chunks()))
+        name, labels = known["name"], known["label"] if "label" in known.column_names else labels
+    return pa.table([tally["identity"], labels, name, tally["count"]], index.IDENTITY_SCHEMA)
+
+
+def _describe(path: str, file: IO[bytes]) -> StoredFile:
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return StoredFile(path, file.tell(), digest.hexdigest())

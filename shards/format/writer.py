@@ -1,0 +1,130 @@
+"""Writing one shard, and its rows of the index."""
+
+import json
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from shardfeed.shards.errors import ShardfeedError
+
+from .fields import METADATA, Field, Member, member_suffix
+from .index import MEMBER_COLUMNS
+from .manifest import Shard
+from .tar import TarWriter
+
+compact_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+_Sizes = tuple[tuple[str, int | None, int | None], ...]  # field, width, height
+
+
+@dataclass(frozen=True)
+class WrittenShard:
+    """A shard with what the index and the manifest need of it. Its rows lack `label`, `shard`, `block` and `run`."""
+
+    shard: Shard
+    fields: dict[str, Field]
+    rows: pa.Table
+
+
+class MemberTable:
+    """Collects the index's member columns for one shard, at 48 bytes a member."""
+
+    def __init__(self) -> None:
+        self.fields: dict[str, Field] = {}
+        self._numbers: dict[str, array[int]] = {}
+
+    def add(self, row: int, field: str, member: Member, offset: int) -> None:
+        known = self.fields.get(field)
+        if (
+            not known
+            or known.kind != member.kind
+            or known.dtype != member.dtype
+            or member.extension not in known.extensions
+        ):
+            merge_field(self.fields, field, Field(member.kind, member.dtype, (member.extension,)))
+            self._numbers.setdefault(field, array("Q"))
+        checksum = xxh3_64_intdigest(member.data)
+        self._numbers[field].extend((row, offset, len(member.data), checksum, member.width or 0, member.height or 0))
+
+    def beside(self, rows: pa.Table) -> pa.Table:
+        """`rows` with the member columns added."""
+        for field, numbers in self._numbers.items():
+            places, *parts = np.frombuffer(numbers, np.uint64).reshape(-1, 6).T
+            absent = np.ones(len(rows), bool)
+            absent[places] = False
+            for (part, kind), given in zip(MEMBER_COLUMNS.items(), parts, strict=True):
+                if (name := f"{field}_{part}") in rows.column_names:
+                    raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
+                values = np.zeros(len(rows), np.uint64)
+                values[places] = given
+                nulls = values == 0 if part in ("width", "height") else absent
+                rows = rows.append_column(name, pa.array(values, mask=nulls).cast(kind))
+        return rows
+
+
+class ShardWriter:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._tar = TarWriter(file)
+        self._members = MemberTable()
+        self._suffixes: dict[tuple[str, str], str] = {}
+        self._count = 0
+
+    def add(self, key: str, members: Mapping[str, Member], metadata: Mapping[str, Any]) -> None:
+        try:
+            text = _key_json(members, metadata).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ShardfeedError(
+                f"The metadata of {metadata['source_key']!r} is not JSON ({error}). Fix the source."
+            ) from None
+        self.add_members(key, {**members, METADATA: Member(text, "json", "json")})
+
+    def add_members(self, key: str, members: Mapping[str, Member]) -> None:
+        """Just these, with no KEY.json made for them."""
+        for field, member in members.items():
+            suffix = self._suffixes.get((field, member.extension))
+            if suffix is None:
+                suffix = self._suffixes[field, member.extension] = member_suffix(field, member.kind, member.extension)
+            self._members.add(self._count, field, member, self._tar.add(key + suffix, member.data))
+        self._count += 1
+
+    def finish(self, path: str, rows: pa.Table) -> WrittenShard:
+        """End the shard. `rows` has the sample columns of what was added, in that order."""
+        sha256 = self._tar.finish()
+        return WrittenShard(
+            Shard(path, self._tar.size, sha256, self._count), self._members.fields, self._members.beside(rows)
+        )
+
+
+def _key_json(members: Mapping[str, Member], metadata: Mapping[str, Any]) -> str:
+    sizes = tuple([(name, m.width, m.height) for name, m in members.items() if m.width])
+    if tuple(metadata) == ("identity", "source_key"):
+        # Most samples have no more, and the encoder takes longer to start than this takes.
+        identity, key = metadata.values()
+        if type(key) is str and (identity is None or type(identity) is int):
+            number = "null" if identity is None else identity
+            return f'{{"identity":{number},"source_key":{compact_json(key)},"images":{_sizes_json(sizes)}}}'
+    return compact_json({**metadata, "images": _by_field(sizes)})
+
+
+@lru_cache(256)
+def _sizes_json(sizes: _Sizes) -> str:
+    return compact_json(_by_field(sizes))
+
+
+def _by_field(sizes: _Sizes) -> dict[str, Any]:
+    return {name: {"width": width, "height": height} for name, width, height in sizes}
+
+
+def merge_field(fields: dict[str, Field], name: str, new: Field) -> None:
+    known = fields.get(name, new)
+    if known.kind != new.kind:
+        raise ShardfeedError(
+            f"The field {name!r} holds both {known.kind} and {new.kind} members. Give them different names."
+        )
+    extensions = tuple(sorted({*known.extensions, *new.extensions}))
+    fields[name] = Field(new.kind, new.dtype if new.dtype == known.dtype else None, extensions)

@@ -1,0 +1,157 @@
+"""Helper processes: started fresh, spoken to over a socket, and gone when their parent is.
+
+They are never forked, which obstore and CUDA do not survive. Unlike multiprocessing's spawn, they do not import the
+user's script, so it needs no `__main__` guard, and unlike a process pool they need no thread in the parent.
+"""
+
+import importlib
+import json
+import os
+import pickle
+import queue
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from shardfeed.shards.errors import ShardfeedError
+
+# One thread a process, since there is a process a core. The two malloc settings keep freed images in the heap:
+# otherwise glibc hands them back to the system, and every batch pays for its page faults again.
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+}
+_BOOTSTRAP = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import run; run(*sys.argv[2:])"
+
+
+# In a child: what to remove if the parent dies before it can.
+temporary_folders: list[str] = []
+
+
+class Child:
+    """Runs `serve(connection)` in a new process, which inherits the file descriptors in `shared`."""
+
+    def __init__(self, serve: Callable[[Connection], None], shared: Sequence[int] = ()) -> None:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.setblocking(True)  # whatever the user gave socket.setdefaulttimeout
+            theirs.setblocking(True)
+            arguments = [json.dumps([str(entry) for entry in sys.path]), serve.__module__, serve.__name__]
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments, str(theirs.fileno()), str(os.getpid())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno(), *shared],
+                env=os.environ | _ENVIRONMENT,
+                process_group=0,  # Ctrl-C is for the parent, which then ends its children
+            )
+            self.connection = Connection(ours.detach())
+        self.close = weakref.finalize(self, _end, self._process, self.connection, os.getpid())
+
+    def send(self, message: object) -> None:
+        """Never raises for a dead child: receiving from it does."""
+        with suppress(OSError):
+            self.connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def fate(self) -> str:
+        """How the child ended, once its connection has."""
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self.close()
+        code = self._process.returncode
+        return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An exception on its way to the parent, with its cause and its traceback."""
+
+    error: bytes | None
+    cause: bytes | None
+    text: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        text = "".join(traceback.format_exception(error.__cause__ or error))
+        return cls(_pickled(error), _pickled(error.__cause__), text)
+
+    def rebuilt(self) -> BaseException:
+        error = _unpickled(self.error) or ShardfeedError("A worker process failed.")
+        error.__cause__ = _unpickled(self.cause)
+        if self.cause or not self.error or not isinstance(error, ShardfeedError):
+            (error.__cause__ or error).add_note(f"\nIn the worker process:\n{self.text}")
+        return error
+
+
+def run(module: str, function: str, descriptor: str, parent: str) -> None:
+    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
+    with suppress(EOFError, ConnectionError):  # the parent is done with us
+        getattr(importlib.import_module(module), function)(Connection(int(descriptor)))
+    leave()
+
+
+def _exit_with(parent: int) -> None:
+    """End soon after the parent has, even if that was killed and we are busy."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    leave()
+
+
+def leave() -> NoReturn:
+    """End this child at once, whatever its other threads are doing."""
+    try:
+        sys.stdout.flush()
+        for folder in temporary_folders:
+            shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        os._exit(0)
+
+
+def listen(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
+    """Put all that the parent sends into `inbox`, from a thread, so that the parent never blocks on sending."""
+
+    def receive() -> None:
+        try:
+            while True:
+                inbox.put(connection.recv_bytes())
+        finally:
+            leave()
+
+    threading.Thread(target=receive, daemon=True).start()
+
+
+def _end(process: subprocess.Popen[bytes], connection: Connection, owner: int) -> None:
+    if os.getpid() == owner:  # a fork of the owner must leave them alone
+        process.kill()
+        process.wait()
+    connection.close()
+
+
+def _pickled(error: BaseException | None) -> bytes | None:
+    import cloudpickle
+
+    try:
+        return None if error is None else bytes(cloudpickle.dumps(error))
+    except Exception:
+        return b"?"
+
+
+def _unpickled(data: bytes | None) -> BaseException | None:
+    try:
+        error: BaseException | None = pickle.loads(data) if data else None
+    except Exception:  # many exceptions cannot be rebuilt from their arguments; the traceback still tells all
+        return None
+    return error

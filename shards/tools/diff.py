@@ -1,0 +1,69 @@
+"""What two releases, or two indexes, differ in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfeed.shards.errors import differences
+from shardfeed.shards.format.index import MEMBER_COLUMNS
+from shardfeed.shards.release import Release
+
+_PLACES = ("key", "shard", "block", "run")  # where a sample lies is no part of it
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Keys. `changed` has them by the field or column that differs."""
+
+    only_in_first: list[str]
+    only_in_second: list[str]
+    changed: dict[str, list[str]]
+
+
+def compare_rows(first: pa.Table, second: pa.Table) -> Compared:
+    """Samples are matched by key. Of columns and fields, those that both have are compared."""
+    keys = [table["key"].cast(pa.large_string()).combine_chunks() for table in (first, second)]
+    places = pc.index_in(keys[0], keys[1])
+    shared, changed = places.is_valid(), {}
+    fields = {name.removesuffix("_xxh3") for name in first.column_names if name.endswith("_xxh3")}
+    of_members = {f"{field}_{part}" for field in fields for part in MEMBER_COLUMNS if part != "xxh3"}
+    for name in first.column_names:
+        if name in second.column_names and name not in _PLACES and name not in of_members:
+            ours, theirs = first[name].filter(shared), second[name].take(places.drop_null())
+            if ours.type != theirs.type:
+                ours, theirs = ours.cast(pa.large_string()), theirs.cast(pa.large_string())
+            differing = pc.coalesce(pc.not_equal(ours, theirs), pc.not_equal(ours.is_null(), theirs.is_null()))
+            if found := keys[0].filter(shared).filter(differing).to_pylist():
+                changed[name.removesuffix("_xxh3")] = found
+    extra = keys[1].filter(pc.invert(pc.is_in(keys[1], keys[0])))
+    return Compared(keys[0].filter(places.is_null()).to_pylist(), extra.to_pylist(), changed)
+
+
+def diff(first: Release, second: Release) -> dict[str, Any]:
+    first.check_id()
+    second.check_id()
+    one, other = first.manifest, second.manifest
+    samples = compare_rows(first.index.table, second.index.table)
+    names = [
+        pc.coalesce(table["name"], table["identity"].cast(pa.string())).to_pylist()
+        for table in (first.identities, second.identities)
+    ]
+    recipes = [{k: v for k, v in each.made.get("recipe", {}).items() if k != "catalog"} for each in (one, other)]
+    return {
+        "same": one.release_id == other.release_id,
+        "release_ids": [one.release_id, other.release_id],
+        "second_is_derived_from_first": one.release_id in other.made.get("parents", []),
+        "samples": vars(samples),
+        "identities": _apart(*names),
+        "fields": _apart(one.fields, other.fields),
+        "columns": _apart(one.columns, other.columns),
+        "shards": [len(one.shards), len(other.shards)],
+        "identical_shards": len({shard.sha256 for shard in one.shards} & {shard.sha256 for shard in other.shards}),
+        "options": differences(*recipes) if recipes[0].keys() == recipes[1].keys() else "",
+    }
+
+
+def _apart(first: Any, second: Any) -> dict[str, list[str]]:
+    return {"only_in_first": sorted(set(first) - set(second)), "only_in_second": sorted(set(second) - set(first))}

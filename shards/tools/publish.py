@@ -1,0 +1,129 @@
+"""The files by which others find, cite and check a release. They change no shard, and not its id."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+from shardfeed.shards.format.manifest import (
+    CARD,
+    CROISSANT,
+    INDEX,
+    MANIFEST,
+    PUBLISHED,
+    SUMS,
+    WIDS,
+    Manifest,
+    StoredFile,
+)
+from shardfeed.shards.system.sizes import format_size
+
+_CROISSANT_TERMS = ["citeAs", "column", "equivalentProperty", "extract", "field", "fileProperty", "fileObject"]
+_CROISSANT_TERMS += ["fileSet", "format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField", "path"]
+_CROISSANT_TERMS += ["recordSet", "references", "regex", "repeated", "replace", "samplingRate", "separator", "source"]
+_CROISSANT_TERMS += ["subField", "transform"]
+_CROISSANT_TYPES = {"string": "sc:Text", "int64": "sc:Integer", "double": "sc:Float", "bool": "sc:Boolean"}
+
+
+def published_files(manifest: Manifest, facts: dict[str, str], command: str) -> tuple[Manifest, dict[str, bytes]]:
+    """The new manifest, and the files to write, in order.
+
+    `facts` has a name, a version and a license, and may have a citation, description, url and date.
+    """
+    contents = {
+        WIDS: _as_json(_shard_index(manifest, facts)),
+        CROISSANT: _as_json(_croissant(manifest, facts)),
+        CARD: _card(manifest, facts, command).encode(),
+    }
+    files = [file for file in manifest.files if file.path not in PUBLISHED]
+    published = replace(manifest, files=files + [StoredFile.of(*item) for item in contents.items()], published=facts)
+    return published, contents | {SUMS: published.sums(), MANIFEST: published.to_bytes()}
+
+
+def _shard_index(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:
+    shards = [{"url": shard.path, "nsamples": shard.samples, "filesize": shard.size} for shard in manifest.shards]
+    return {"__kind__": "wids-shard-index-v1", "wids_version": 1, "name": facts["name"], "shardlist": shards}
+
+
+def _croissant(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:
+    context: dict[str, Any] = {"@language": "en", "@vocab": "https://schema.org/", "sc": "https://schema.org/"}
+    context |= {"cr": "http://mlcommons.org/croissant/", "rai": "http://mlcommons.org/croissant/RAI/"}
+    context |= {"dct": "http://purl.org/dc/terms/", "conformsTo": "dct:conformsTo"}
+    context |= {term: f"cr:{term}" for term in _CROISSANT_TERMS}
+    context |= {term: {"@id": f"cr:{term}", "@type": "@json"} for term in ("data", "examples")}
+    context["dataType"] = {"@id": "cr:dataType", "@type": "@vocab"}
+
+    def file_object(name: str, file: StoredFile, media_type: str) -> dict[str, str]:
+        place = {"contentUrl": file.path, "contentSize": f"{file.size} B", "sha256": file.sha256}
+        return {"@type": "cr:FileObject", "@id": name, "name": name, "encodingFormat": media_type, **place}
+
+    def field(name: str, kind: str) -> dict[str, Any]:
+        source = {"fileObject": {"@id": "index"}, "extract": {"column": name}}
+        return {"@type": "cr:Field", "@id": f"samples/{name}", "dataType": _CROISSANT_TYPES[kind], "source": source}
+
+    columns = {"key": "string", "source_key": "string"}
+    columns |= {"identity": "int64", "label": "int64"} if manifest.counts["identities"] else {}
+    named = {"citation": "citeAs", "date": "datePublished"}
+    return {
+        "@context": context,
+        "@type": "sc:Dataset",
+        "conformsTo": "http://mlcommons.org/croissant/1.0",
+        "description": _sentence(manifest),
+        **{named.get(name, name): value for name, value in facts.items()},
+        "identifier": f"shardfeed:{manifest.release_id}",
+        "distribution": [
+            file_object("index", manifest.file(INDEX), "application/x-parquet"),
+            *(file_object(f"shard-{n}", shard, "application/x-tar") for n, shard in enumerate(manifest.shards)),
+        ],
+        "recordSet": [
+            {
+                "@type": "cr:RecordSet",
+                "@id": "samples",
+                "name": "samples",
+                "description": "A row a sample. Its members in the shards are named after its key.",
+                "field": [field(name, kind) for name, kind in (columns | manifest.columns).items()],
+            }
+        ],
+    }
+
+
+def _card(manifest: Manifest, facts: dict[str, str], command: str) -> str:
+    """With the header that the Hugging Face Hub reads."""
+    header = {"pretty_name": facts["name"], "license": facts["license"].lower(), "tags": ["webdataset"]}
+    rows = {name.capitalize(): _plain(facts[name]) for name in ("version", "license", "date", "url") if name in facts}
+    rows |= {"Release id": manifest.release_id, "Derived from": ", ".join(manifest.made.get("parents", []))}
+    rows["Fields"] = ", ".join(f"{_plain(name)} ({field.kind})" for name, field in manifest.fields.items())
+    use = f'import shardfeed as sf\n\ndata = sf.Dataset("PATH", release_id="{manifest.release_id[:16]}")'
+    parts = [
+        "\n".join(["---", *(f"{name}: {json.dumps(value)}" for name, value in header.items()), "---"]),
+        f"# {_plain(facts['name'])}",
+        *([_plain(facts["description"])] if "description" in facts else []),
+        _sentence(manifest),
+        "\n".join(["| | |", "| --- | --- |", *(f"| {name} | {value} |" for name, value in rows.items() if value)]),
+        "## Use",
+        f"Check a download with `sha256sum -c {SUMS}` or `shardfeed verify .`. Any WebDataset reader opens the shards.",
+        _code(use),
+        "## How it was made",
+        _code(command),
+        *(["## Citation", _code(facts["citation"])] if "citation" in facts else []),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _sentence(manifest: Manifest) -> str:
+    counts, size = manifest.counts, format_size(sum(shard.size for shard in manifest.shards))
+    identities = f" of {counts['identities']:,} identities" if counts["identities"] else ""
+    return f"{counts['samples']:,} samples{identities} in {len(manifest.shards):,} WebDataset shard(s), {size}."
+
+
+def _plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"([\\`*_\[\]<>|#&!~$])", r"\\\1", " ".join(text.split()))
+
+
+def _code(text: str) -> str:
+    return "\n".join(f"    {line}".rstrip() for line in text.splitlines())
+
+
+def _as_json(content: dict[str, Any]) -> bytes:
+    return (json.dumps(content, indent=1) + "\n").encode()

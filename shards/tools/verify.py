@@ -1,0 +1,106 @@
+"""Checking a stored release against its manifest."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from shardfeed.shards.errors import DataError, ShardfeedError, listed
+from shardfeed.shards.format.manifest import MANIFEST, StoredFile
+from shardfeed.shards.release import Release, WrongIdError
+from shardfeed.shards.storage.retry import MissingError
+from shardfeed.shards.storage.store import Store
+from shardfeed.shards.system.cores import usable_cores
+
+_SPANS_AT_ONCE = 256
+
+
+class VerificationError(DataError):
+    """`problems` has a line for each damaged file, or each kind of difference. `keys` are all samples concerned."""
+
+    def __init__(self, problems: list[str], keys: list[str], advice: str) -> None:
+        super().__init__(problems, keys, advice)
+        self.problems, self.keys, self._advice = problems, keys, advice
+
+    def __str__(self) -> str:
+        return "\n".join(["The release fails its check:", *(f"  {line}" for line in self.problems), self._advice])
+
+
+def check_files(
+    release: Release, files: list[StoredFile], every_byte: bool, advance: Callable[[int], None] | None = None
+) -> None:
+    """Check `files`, which begin with the shards, and then the id. `advance` is told of the samples done.
+
+    Raises `VerificationError` once all files have been looked at.
+    """
+    manifest = release.manifest
+    problems, keys = [], []
+    threads = ThreadPoolExecutor(max(usable_cores(), 4))
+    try:
+        faults = threads.map(lambda file: fault_of(copy.copy(release.store), file, every_byte), files)
+        for number, (file, fault) in enumerate(zip(files, faults, strict=True)):
+            if fault and number < len(manifest.shards):
+                lost = _damaged_samples(release, number)
+                keys += lost or []
+                fault += (
+                    "" if lost is None else f"; {len(lost):,} damaged samples" + f": {listed(lost, 8)}" * bool(lost)
+                )
+            problems += [f"{file.path} {fault}"] if fault else []
+            if advance:
+                advance(getattr(file, "samples", 0))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    if problems:
+        advice = "`shardfeed copy` from a sound copy mends it. `shardfeed index RELEASE` rebuilds a lost index."
+        raise VerificationError(problems, keys, advice)
+    try:
+        release.check_id()
+    except WrongIdError:
+        problem = f"the content does not hash to the id in {MANIFEST}, {manifest.release_id}"
+        raise VerificationError([problem], [], "It was altered. Restore the release from another copy.") from None
+
+
+def fault_of(store: Store, file: StoredFile, every_byte: bool) -> str | None:
+    if not (stat := store.stat(file.path)):
+        return "is missing"
+    if stat.size != file.size:
+        return f"has {stat.size:,} bytes, not {file.size:,}"
+    if not every_byte:
+        return None
+    seen = set()
+    # A bucket's answer can be garbled on the way, but not twice alike.
+    for _ in range(store.retry.attempts if store.remote else 1):
+        digest = hashlib.sha256()
+        for piece in store.stream(file.path):
+            digest.update(piece)
+        if digest.hexdigest() == file.sha256:
+            return None
+        if digest.hexdigest() in seen:
+            break
+        seen.add(digest.hexdigest())
+    return "does not match its SHA-256"
+
+
+def _damaged_samples(release: Release, shard: int) -> list[str] | None:
+    """None if the index cannot be read either."""
+    try:
+        rows = np.arange(*release.index.bounds("shard")[shard : shard + 2])
+    except ShardfeedError:
+        return None
+    try:
+        return sorted({key for field in release.manifest.fields for key in _bad_members(release, field, rows, shard)})
+    except MissingError:
+        return release.index.keys(rows)
+
+
+def _bad_members(release: Release, field: str, rows: np.typing.NDArray[np.int64], shard: int) -> Iterator[str]:
+    rows, path = rows[release.index.array(f"{field}_size")[rows] >= 0], release.manifest.shards[shard].path
+    for start in range(0, len(rows), _SPANS_AT_ONCE):
+        members = release.locate(field, rows[start : start + _SPANS_AT_ONCE])
+        spans = [(path, *span) for span in zip(members.offsets.tolist(), members.sizes.tolist(), strict=True)]
+        for key, data, checksum in zip(members.keys, release.store.read_spans(spans), members.checksums, strict=True):
+            if xxh3_64_intdigest(data) != checksum:
+                yield key

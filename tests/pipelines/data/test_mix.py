@@ -1,0 +1,81 @@
+import pickle
+from collections import Counter
+
+import pyarrow.compute as pc
+import pytest
+import torch
+
+import shardfeed as sf
+from tests.observe import assert_same_batches
+
+STAGES = [sf.Decode(), sf.Resize((16, 16))]
+
+
+def test_keys_and_identities_are_kept_apart(faces, crowd):
+    view = crowd.select(pc.field("label") < 9)
+    mix = pickle.loads(pickle.dumps(sf.mix({"a": faces, "b": view})))
+    assert len(mix) == len(faces) + len(view) and mix.num_classes == faces.num_classes + crowd.num_classes
+    for ours, theirs, name, shift in [(mix[5], faces[5], "a", 0), (mix[-1], view[-1], "b", 24)]:
+        assert torch.equal(ours["image"], theirs["image"]) and ours["key"] == f"{name}/{theirs['key']}"
+        assert ours["identity"] == ours["label"] == theirs["label"] + shift
+        assert mix.identities["name"][ours["label"]].as_py() == f"{name}/{theirs['identity']}"
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        sf.ShuffleSampler(50),
+        sf.ShuffleSampler(50, replacement=True, weights="balanced"),
+        sf.PKSampler(16, 4),
+        sf.PKSampler(16, 4, "samples", window="900kB"),
+        sf.DynamicSampler(12, 3, cover="samples"),
+        sf.BucketSampler(40_000, sizes=(32, 48)),
+    ],
+    ids=repr,
+)
+def test_weights_are_the_shares_that_every_sampler_draws(faces, crowd, sampler):
+    mix = sf.mix({"small": faces, "large": crowd}, {"small": 2, "large": 3})
+    loader, seen = sf.Loader(mix, sampler, [], columns="mixed_from", workers=0), Counter()
+    for _ in range(2):
+        names = [
+            name
+            for batch in loader
+            for part in batch["mixed_from"]
+            for name in (part if isinstance(part, list) else [part])
+        ]
+        seen.update(names)
+        assert names.count("small") / len(names) == pytest.approx(0.4, abs=0.025)
+    if isinstance(sampler, sf.PKSampler):
+        assert all(len(batch["identity"].unique()) == 16 for batch in loader)
+
+
+def test_a_thinned_part_shows_all_its_samples_over_the_epochs(faces, crowd):
+    loader = sf.Loader(sf.mix({"a": faces, "b": crowd}, {"a": 3, "b": 1}), sf.ShuffleSampler(100), [], workers=0)
+    assert len({key for _ in range(6) for batch in loader for key in batch["key"]}) == len(faces) + len(crowd)
+
+
+@pytest.mark.parametrize("window", [None, "400kB"])
+def test_a_disk_and_a_bucket_mix(faces, crowd, crowd_url, bucket, window):
+    remote, sampler = (
+        sf.Dataset(crowd_url, storage_options=bucket.options),
+        sf.ShuffleSampler(32, batches=9, window=window),
+    )
+    loaders = [
+        sf.Loader(sf.mix({"a": faces, "b": b}, {"a": 1, "b": 1}), sampler, STAGES, workers=1) for b in (remote, crowd)
+    ]
+    assert_same_batches(*map(list, loaders))
+    assert loaders[0].stats()["bytes"] > 0 and loaders[0].state_dict() == loaders[1].state_dict()
+
+
+def test_mistakes_are_explained(faces, crowd, pairs):
+    def loader(weights, sampler=sf.ShuffleSampler(8)):  # noqa: B008
+        return sf.Loader(sf.mix({"a": faces, "b": crowd}, weights), sampler)
+
+    with pytest.raises(sf.ShardfeedError, match=r"weights \[1.0, 2.0\]"):
+        loader({"a": 1, "b": 1}).load_state_dict(loader({"a": 1, "b": 2}).state_dict())
+    with pytest.raises(sf.ShardfeedError, match="'a' has 24 identities, too few"):
+        loader({"a": 1, "b": 1}, sf.PKSampler(64, 2))
+    with pytest.raises(sf.ShardfeedError, match="each of the names"):
+        loader({"a": 1})
+    with pytest.raises(sf.ShardfeedError, match="no field in common"):
+        sf.mix({"a": faces, "b": pairs})

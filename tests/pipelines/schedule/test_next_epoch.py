@@ -1,0 +1,89 @@
+"""What is done ahead of time or kept from before changes no batch."""
+
+import shutil
+import threading
+from dataclasses import dataclass
+
+import pytest
+
+import shardfeed as sf
+from tests.observe import assert_same_batches, eventually, flip_byte, python
+
+STAGES = sf.face_recipe(augment=True)
+
+
+def test_the_next_epoch_is_planned_and_begun_before_this_one_ends(faces, tmp_path):
+    planners = {}
+
+    @dataclass(frozen=True)
+    class Noting(sf.PKSampler):
+        def plan(self, columns, seed, epoch, world_size):
+            plan = super().plan(columns, seed, epoch, world_size)
+            planners[epoch] = threading.current_thread()
+            return plan
+
+    def note(batch, random):
+        (tmp_path / f"{batch.epoch}-{batch.step}").touch()
+        return batch
+
+    with sf.Loader(faces, Noting(4, 2), [note], workers=1) as loader:
+        for batch in loader:
+            if batch.step == 3:
+                eventually(lambda: 1 in planners and not planners[1].is_alive())
+        eventually((tmp_path / "1-2").exists)
+        assert loader.stats()["steps"] == 6 and loader.state_dict()["step"] == 0
+
+
+def test_a_script_that_ends_while_an_epoch_is_being_planned_exits_cleanly(faces_path):
+    script = """
+import sys, threading
+import numpy as np
+import shardfeed as sf
+
+class Slow(sf.PKSampler):
+    def plan(self, columns, seed, epoch, world_size):
+        while epoch and threading.main_thread().is_alive():
+            np.unique(np.arange(20_000))
+        for _ in range(50):
+            np.unique(np.arange(20_000))
+        print("planned", epoch)
+        return super().plan(columns, seed, epoch, world_size)
+
+list(zip(range(5), sf.Loader(sf.Dataset(sys.argv[1]), Slow(4, 2), workers=1)))
+"""
+    assert python("-c", script, faces_path).stdout == "planned 0\nplanned 1\n"
+
+
+def test_another_epoch_or_step_than_the_one_begun_is_right(faces):
+    def run(workers):
+        loader, batches = sf.Loader(faces, sf.ShuffleSampler(8), STAGES, workers=workers), []
+        for epoch in (0, 0, 5, 6):
+            loader.set_epoch(epoch)
+            batches += loader
+        loader.load_state_dict(loader.state_dict() | {"step": 2})
+        return [*batches, *loader, *loader]
+
+    assert_same_batches(run(2), run(0))
+
+
+def test_the_decoded_cache_spares_reads_and_heals(faces, faces_path, tmp_path):
+    def epoch(data, workers=0):
+        loader = sf.Loader(data, sf.SequentialSampler(32), STAGES, workers=workers)
+        return list(loader), loader.stats()["bytes"]
+
+    expected, size = epoch(faces)
+    cached = sf.Dataset(faces_path, decoded_cache=tmp_path)
+    first, second = epoch(cached, workers=2), epoch(cached)
+    [file] = tmp_path.iterdir()
+    flip_byte(file, 100)
+    third, fourth = epoch(cached), epoch(cached)
+    for batches, _ in (first, second, third, fourth):
+        assert_same_batches(batches, expected)
+    assert (first[1], second[1], third[1], fourth[1]) == (size, 0, faces.index["image_size"][0].as_py(), 0)
+
+
+def test_a_decoded_cache_that_does_not_fit_is_refused(faces_path, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=100_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(sf.ShardfeedError, match="decoded images take 1.19 MB"):
+        sf.Loader(sf.Dataset(faces_path, decoded_cache=tmp_path), sf.SequentialSampler(8))

@@ -1,0 +1,80 @@
+import shutil
+import time
+
+import pytest
+import torch
+
+import shardfeed as sf
+from tests.observe import assert_same_batches, flip_byte, joined
+
+
+@pytest.fixture
+def spoil(faces_path, faces, tmp_path):
+    def spoiled(labels):
+        """A copy in which one sample of each of these identities is unreadable, and their keys."""
+        copy, rows = shutil.copytree(faces_path, tmp_path / "copy"), faces.index.to_pylist()
+        rows = [next(row for row in rows if row["label"] == label) for label in labels]
+        for row in rows:
+            flip_byte(copy / f"shards/{row['shard']:06d}.tar", row["image_offset"] + 700)
+        return sf.Dataset(copy, retry_delay=0), {row["key"] for row in rows}
+
+    return spoiled
+
+
+def test_another_sample_of_the_identity_stands_in(spoil, faces, caplog):
+    data, bad = spoil([1, 2, 5])
+    loader = sf.Loader(data, sf.PKSampler(4, 4, "samples"), workers=2, on_error="replace")
+    found, sound = list(loader), list(sf.Loader(faces, sf.PKSampler(4, 4, "samples"), workers=0))
+    pixels, changed = {sample["key"]: sample["image"] for sample in faces}, 0
+    for batch, planned in zip(found, sound, strict=True):
+        assert torch.equal(batch["label"], planned["label"])
+        assert all(torch.equal(image, pixels[key]) for image, key in zip(batch["image"], batch["key"], strict=True))
+        assert [a != b for a, b in zip(batch["key"], planned["key"], strict=True)] == [k in bad for k in planned["key"]]
+        assert len(set(batch["key"])) == len(set(planned["key"]))
+        changed += sum(key in bad for key in planned["key"])
+    assert loader.stats()["replaced"] == changed >= 3 and all(caplog.text.count(key) == 1 for key in bad)
+
+    sampler = sf.PKSampler(2, 4, "samples")
+    ranks = [sf.Loader(data, sampler, workers=0, on_error="replace", rank=rank, world_size=2) for rank in range(2)]
+    assert_same_batches(joined([list(rank) for rank in ranks]), found)
+
+
+def test_an_evaluation_does_not_count_the_stand_in(spoil, faces):
+    data, bad = spoil([1])
+    batches = list(sf.Loader(data, sf.SequentialSampler(16), workers=0, on_error="replace"))
+    counted = [key for batch in batches for key, valid in zip(batch["key"], batch["valid"], strict=True) if valid]
+    assert counted == [key for key in faces.index["key"].to_pylist() if key not in bad]
+
+
+@pytest.mark.parametrize(("labels", "message"), [([1, 2, 5], "more than max_replaced=2"), ([0], "has no other")])
+def test_replacing_has_limits(spoil, labels, message):
+    with pytest.raises(sf.ShardfeedError, match=message):
+        list(sf.Loader(spoil(labels)[0], sf.SequentialSampler(16), workers=0, on_error="replace", max_replaced=2))
+
+
+def test_a_shard_that_keeps_failing_is_replaced_too(proxy, crowd_url, crowd):
+    proxy.fault = lambda method, path: "500" if "000002.tar" in path else None
+    large = [row["label"] for row in crowd.identities.to_pylist() if row["count"] > 40]
+    data = sf.Dataset(crowd_url, storage_options=proxy.options, attempts=2, retry_delay=0)
+    data = data.select([label in large for label in data.index["label"].to_pylist()])
+    with pytest.raises(sf.ShardfeedError, match="000002.tar cannot be read.*HTTP 500"):
+        list(sf.Loader(data, sf.PKSampler(4, 4, "samples"), workers=0))
+    loader = sf.Loader(data, sf.PKSampler(4, 4, "samples"), workers=0, on_error="replace", max_replaced=500)
+    assert len(list(loader)) == len(loader) and loader.stats()["replaced"] > 0
+
+
+def test_stats_charge_each_stage_and_name_the_slowest(faces):
+    def dawdle(batch, random):
+        time.sleep(0.1)
+        return batch
+
+    loader = sf.Loader(
+        faces, sf.ShuffleSampler(8, batches=4), [sf.Decode(), sf.RandomFlip(), dawdle], workers=1, prefetch=1
+    )
+    assert "Too few batches" in loader.stats()["bottleneck"]
+    list(loader)
+    stats = loader.stats()
+    assert list(stats["stage_seconds"]) == ["reading", "Decode", "RandomFlip", "dawdle", "stacking"]
+    assert stats["stage_seconds"]["dawdle"] >= 0.4 and min(stats["stage_seconds"].values()) > 0
+    assert (stats["steps"], stats["samples"], stats["requests"]) == (4, 32, 32)
+    assert stats["bottleneck"].startswith("Dawdle is the bottleneck")

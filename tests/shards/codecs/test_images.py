@@ -1,0 +1,94 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, PngImagePlugin
+
+from shardfeed.shards.codecs import images
+from shardfeed.shards.errors import DataError
+from tests.sources import encoded, jpeg, picture, pillow_pixels
+
+LIMIT = 10**8
+FORMS = {
+    "jpg": [("JPEG", "RGB", {}), ("JPEG", "L", {}), ("JPEG", "RGB", {"progressive": True, "subsampling": 0})],
+    "png": [("PNG", mode, {}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")] + [("PNG", "P", {"transparency": 3})],
+    "webp": [("WEBP", "RGB", {}), ("WEBP", "RGBA", {"lossless": True})],
+    "gif": [("GIF", "P", {})],
+    "bmp": [("BMP", "RGB", {})],
+    "tiff": [("TIFF", "CMYK", {})],
+}
+
+
+@pytest.mark.parametrize(("extension", "form"), [(e, form) for e, forms in FORMS.items() for form in forms], ids=str)
+def test_every_form_decodes_to_pillows_rgb(photo, extension, form):
+    data = encoded(photo, form[0], form[1], **form[2])
+    assert images.validate(data, LIMIT) == (extension, 220, 180)
+    assert np.array_equal(images.decode(data), pillow_pixels(data))
+
+
+def test_cmyk_jpeg_is_within_two_levels_of_pillow(photo):
+    data = encoded(Image.frombytes("CMYK", (220, 180), np.dstack([photo, photo[::-1, :, 0]]).tobytes()))
+    assert np.abs(images.decode(data).astype(int) - pillow_pixels(data)).max() <= 2
+
+
+def test_exif_orientation_and_thumbnails_are_ignored(photo):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(photo, exif=exif, comment=jpeg(0))
+    assert images.validate(data, LIMIT) == ("jpg", 220, 180)
+    assert images.decode(data).shape == (180, 220, 3)
+
+
+def test_sixteen_bit_grey_is_scaled_not_clipped():
+    data = encoded(np.array([[0, 0x1234, 0xFFFF]], np.uint16), "PNG")
+    assert images.decode(data)[0, :, 1].tolist() == [0, 0x12, 0xFF]
+
+
+def test_stray_bytes_between_markers_are_tolerated():
+    data = jpeg(1)[:20] + b"ab" + jpeg(1)[20:]
+    assert images.validate(data, LIMIT) == ("jpg", 48, 48)
+    assert np.array_equal(images.decode(data), pillow_pixels(jpeg(1)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"plain text",
+        jpeg(1)[:800],
+        jpeg(1)[:800] + b"\xff\xd9",
+        jpeg(1)[:800] + bytes(4000),
+        encoded(picture(1), "PNG")[:900],
+        b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 5 5\n%%EndComments\nshowpage\n",
+    ],
+    ids=["empty", "text", "cut", "cut, with an end marker", "zeroed", "cut PNG", "a PostScript program"],
+)
+def test_unsound_data_is_refused(data):
+    with pytest.raises(DataError):
+        images.validate(data, LIMIT)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_too_many_pixels_are_refused_with_the_flag(format):
+    with pytest.raises(DataError, match="48×48 pixels.*--max-pixels"):
+        images.validate(encoded(picture(1), format), 48 * 48 - 1)
+
+
+def test_large_png_text_is_read_and_pillows_limits_are_put_back():
+    text, before = PngImagePlugin.PngInfo(), (PngImagePlugin.MAX_TEXT_CHUNK, Image.MAX_IMAGE_PIXELS)
+    text.add_text("workflow", "x" * 5_000_000, zip=True)
+    assert np.array_equal(images.decode(encoded(picture(1), "PNG", pnginfo=text)), picture(1))
+    assert before == (PngImagePlugin.MAX_TEXT_CHUNK, Image.MAX_IMAGE_PIXELS)
+
+
+@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP"]), st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255))))
+def test_what_validates_decodes_at_the_stated_size(format, changes):
+    data = bytearray(encoded(picture(2), format))
+    for at, value in changes[:3]:
+        data[at % len(data)] = value
+    info = None
+    with contextlib.suppress(DataError):
+        info = images.validate(bytes(data), 10**6)
+    assert info is None or images.decode(bytes(data)).shape == (info.height, info.width, 3)
