@@ -2,28 +2,28 @@
 from . import wds as wds
 from .converters.convert import convert as convert
 from .converters.index.adopt import index as index
-from .converters.source import Catalog as Catalog
-from .converters.source import Damage as Damage
-from .converters.source import Sample as Sample
-from .converters.source import Source as Source
+from .converters.source import Catalog as Catalog, Damage as Damage, Sample as Sample, Source as Source
 from .converters.verify import verify as verify
 from .pipelines.batch import Batch as Batch
 from .pipelines.data.dataset import Dataset as Dataset
 from .pipelines.data.mix import mix as mix
 from .pipelines.engine.draws import Draws as Draws
 from .pipelines.loader import Loader as Loader
-from .pipelines.recipes import event_recipe as event_recipe
-from .pipelines.recipes import face_recipe as face_recipe
-from .pipelines.recipes import imagenet_recipe as imagenet_recipe
-from .pipelines.recipes import multi_view_recipe as multi_view_recipe
-from .pipelines.recipes import patch_recipe as patch_recipe
+from .pipelines.recipes import (
+    event_recipe as event_recipe,
+    face_recipe as face_recipe,
+    imagenet_recipe as imagenet_recipe,
+    multi_view_recipe as multi_view_recipe,
+    patch_recipe as patch_recipe,
+)
 from .pipelines.stages.blur import RandomBlur as RandomBlur
 from .pipelines.stages.branches import Branches as Branches
-from .pipelines.stages.cameras import PrincipalCrop as PrincipalCrop
-from .pipelines.stages.cameras import PrincipalResize as PrincipalResize
-from .pipelines.stages.cameras import Unproject as Unproject
-from .pipelines.stages.crop import CenterCrop as CenterCrop
-from .pipelines.stages.crop import RandomResizedCrop as RandomResizedCrop
+from .pipelines.stages.cameras import (
+    PrincipalCrop as PrincipalCrop,
+    PrincipalResize as PrincipalResize,
+    Unproject as Unproject,
+)
+from .pipelines.stages.crop import CenterCrop as CenterCrop, RandomResizedCrop as RandomResizedCrop
 from .pipelines.stages.decode import Decode as Decode
 from .pipelines.stages.downscale import RandomDownscale as RandomDownscale
 from .pipelines.stages.flip import RandomFlip as RandomFlip
@@ -33,8 +33,7 @@ from .pipelines.stages.map import Map as Map
 from .pipelines.stages.normalize import Normalize as Normalize
 from .pipelines.stages.patch import Patch as Patch
 from .pipelines.stages.per_group import PerGroup as PerGroup
-from .pipelines.stages.resize import Fit as Fit
-from .pipelines.stages.resize import Resize as Resize
+from .pipelines.stages.resize import Fit as Fit, Resize as Resize
 from .pipelines.stages.rotation import RandomRotation as RandomRotation
 from .pipelines.stages.zoom import RandomZoom as RandomZoom
 from .samplers.buckets import BucketSampler as BucketSampler

@@ -14,22 +14,8 @@ from shardfeed.commands.inspect import bench, diff, info, preview, report, verif
 from shardfeed.shards.errors import ShardfeedError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    convert,
-    index,
-    info,
-    verify,
-    preview,
-    report,
-    diff,
-    bench,
-    subset,
-    split,
-    merge,
-    remove,
-    copy,
-    publish,
-):
+_MAKING, _READING = (convert, index), (info, verify, preview, report, diff, bench)
+for command in (*_MAKING, *_READING, subset, split, merge, remove, copy, publish):
     app.command()(command)
 
 

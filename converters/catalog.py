@@ -1,5 +1,6 @@
 """Checking a catalog's entries, and going through them."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +12,15 @@ from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format import index
 from shardfeed.shards.format.fields import RESERVED
 
-from .source import Entry
+from .results import AllDamagedError
+from .source import Catalog, Entry
 
 _TYPES = {name: index.SAMPLE_COLUMNS[name] for name in ("source_key", "identity", "group", "position")}
 _TYPES |= {"size": pa.int64(), "identity_name": pa.string()}
 
 # KEY.json uses these beside the names that are reserved everywhere.
 _TAKEN = RESERVED | {"images"}
+_log = logging.getLogger("shardfeed")
 
 
 def standardised(entries: pa.Table) -> pa.Table:
@@ -52,13 +55,13 @@ def identity_names(entries: pa.Table) -> pa.Table | None:
     return pa.table({"identity": entries["identity"].take(firsts), "name": entries["identity_name"].take(firsts)})
 
 
-def digest(entries: pa.Table) -> list[str]:
+def catalog_digest(entries: pa.Table) -> list[str]:
     """Of all that decides where samples go, and what is said of them."""
     public = entries.select([name for name in entries.column_names if not name.startswith("_")])
     return [index.digest(public.slice(start, 1 << 16)) for start in range(0, len(public), 1 << 16)]
 
 
-def each(entries: pa.Table) -> Iterator[Entry]:
+def each_entry(entries: pa.Table) -> Iterator[Entry]:
     for batch in entries.to_batches(max_chunksize=1024):
         names, columns = batch.schema.names, map(_values, batch.columns)
         yield from (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
@@ -92,3 +95,16 @@ def _user_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_integer(kind):
         return pa.int64()
     return pa.float64() if pa.types.is_floating(kind) else pa.string()
+
+
+def checked_catalog(catalog: Catalog) -> Catalog:
+    if not isinstance(catalog, Catalog) or not isinstance(catalog.entries, pa.Table):
+        raise ShardfeedError("A source's catalog() must return a Catalog of a pyarrow.Table. See docs/converting.md.")
+    for warning in catalog.warnings:
+        _log.warning(warning)
+    if len(catalog.entries) == 0:
+        if catalog.damage:
+            raise AllDamagedError(catalog.damage)
+        raise ShardfeedError("The source holds no samples. Check its path, and --format.")
+    catalog.entries = standardised(catalog.entries).combine_chunks()
+    return catalog

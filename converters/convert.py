@@ -1,13 +1,12 @@
 """`convert`: the command as a function."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal
 
-from shardfeed.converters.conversion.job import Conversion, Converted
-from shardfeed.converters.destination.overlap import Input, check_apart
+from shardfeed.converters.conversion.job import Conversion
+from shardfeed.converters.destination.overlap import check_apart
 from shardfeed.converters.executors.local import early_executor
 from shardfeed.converters.executors.ray import on_ray
 from shardfeed.converters.sources.aligned import AlignedSource
@@ -19,7 +18,8 @@ from shardfeed.shards.storage.retry import Retry
 from shardfeed.shards.system.sizes import parse_size
 
 from .options import Limits, Options, Reading, sides
-from .source import Source
+from .results import Converted
+from .source import Input, Source
 
 
 def convert(
@@ -97,9 +97,8 @@ def convert(
 
     source, inputs = opened_source(source, reading, store_at)
     check_apart(store, inputs)  # before the source is listed, which can take long
-    shown = sys.stderr.isatty() if progress is None else progress
     with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
-        conversion = Conversion(source, store, reading, options, run, shown, inputs, on_error == "skip", overwrite)
+        conversion = Conversion(source, store, reading, options, run, progress, inputs, on_error == "skip", overwrite)
         return Converted.of(conversion.run())
 
 

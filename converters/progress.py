@@ -2,16 +2,19 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+from shardfeed.converters.executors.local import Executor
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def phase(title: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each number of samples done. A terminal gets a bar, a log a line now and then."""
-    if not shown:
+def phase(title: str, total: int | None, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each number of samples done. By default only a terminal is shown progress."""
+    if not (sys.stderr.isatty() if shown is None else shown):
         yield lambda count: None
     elif sys.stderr.isatty():
         from rich import console, progress
@@ -34,3 +37,17 @@ def phase(title: str, total: int | None, shown: bool) -> Iterator[Callable[[int]
 
         print(f"{title}...", file=sys.stderr, flush=True)
         yield advance
+
+
+def run_jobs(
+    title: str,
+    samples: dict[int, int],
+    job: Callable[[int], Callable[[], Any]],
+    executor: Executor,
+    progress: bool | None,
+) -> Generator[tuple[int, Any], None, None]:
+    """Run `job(number)` for each shard in `samples`, which has their sizes, and yield the results as they come."""
+    with phase(title, sum(samples.values()), progress) as advance:
+        for number, result in executor(((number, job(number)) for number in samples), len(samples)):
+            advance(samples[number])
+            yield number, result

@@ -57,7 +57,7 @@ def check_source(
     open_store: OpenStore,
     image_root: str | None,
     workers: int | None,
-    progress: bool,
+    progress: bool | None,
 ) -> None:
     """Convert the source again, writing nothing, and compare every member's checksum and every column."""
     manifest = release.manifest

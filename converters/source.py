@@ -2,13 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pyarrow as pa
 
 from shardfeed.shards.format.fields import Member
+from shardfeed.shards.storage.store import Store
 
 Entry = dict[str, Any]  # a row of a catalog
+
+
+class Input(NamedTuple):
+    """A file or folder that a command reads, and so must not write to."""
+
+    store: Store
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,17 +1,16 @@
 """`verify`: the command as a function."""
 
 import os
-import sys
 from collections.abc import Mapping
 from functools import partial
 
-from shardfeed.converters.conversion.job import Converted
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
 from shardfeed.shards.tools.verify import check_files
 
 from .progress import phase
 from .provenance import check_source
+from .results import Converted
 from .source import Source
 
 
@@ -31,14 +30,11 @@ def verify(
     With `against`, also check that the release holds all of that source, unchanged. The error's `keys` are the samples
     that are damaged or differ.
     """
-    store_at, shown = (
-        partial(open_store, options=storage_options),
-        sys.stderr.isatty() if progress is None else progress,
-    )
+    store_at = partial(open_store, options=storage_options)
     opened = Release(store_at(release))
     opened.check_stated_id(release_id)
-    with phase("Checking", opened.manifest.counts["samples"], shown) as advance:
+    with phase("Checking", opened.manifest.counts["samples"], progress) as advance:
         check_files(opened, opened.manifest.stored_files(), not sizes_only, advance)
     if against is not None:
-        check_source(opened, against, store_at, (image_root and os.path.abspath(image_root)) or None, workers, shown)
+        check_source(opened, against, store_at, (image_root and os.path.abspath(image_root)) or None, workers, progress)
     return Converted.of(opened.manifest)

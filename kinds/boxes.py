@@ -4,44 +4,60 @@ Plain rows begin with x, y, width and height, counted from the pixels' edges. An
 parts, and count from the pixels' centres, as the detectors that read them do: x + w is the last pixel inside.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from shardfeed.pipelines.pixels.moves import Array, Move, Size
+from .kind import Array, Move, Size, Spatial, Stack
 
-from .events import BOX_COLUMNS
+# In the order of a batch's columns. `t` is apart from them there, so that it can stay an integer.
+_COLUMNS = ("x", "y", "w", "h", "class_id", "class_confidence", "objectness")
+BOX_RECORD = np.dtype([("t", "<i8"), *((name, "<f4") for name in _COLUMNS), ("track_id", "<i8")])
+
+
+class Boxes(Spatial):
+    name, known_by_name, optional = "boxes", True, True
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        """Each encloses its moved corners, is clipped to the picture, and is dropped if nothing is left."""
+        moved = value.copy() if value.dtype.names else value.astype(np.result_type(value, np.float32))
+        if not len(value):
+            return moved
+        (near, far), edge, pixels = corners_of(value), _edge(value), move.matrices(size)[0]
+        corners = np.stack([np.where(far_side, far, near) for far_side in ([0, 0], [0, 1], [1, 0], [1, 1])])
+        limit = np.array(move.size(size)[::-1]) - 1 + 2 * edge
+        corners = (corners @ pixels[:2, :2].T + pixels[:2, 2] + edge).clip(0, limit)
+        rows = np.hstack([corners.min(axis=0), np.ptp(corners, axis=0)])
+        if value.dtype.names:
+            moved["x"], moved["y"], moved["w"], moved["h"] = rows.T
+        else:
+            moved[:, :4] = rows
+        return np.asarray(moved[(rows[:, 2:] > 0).all(axis=1)])
+
+    def padding(self, example: Any, size: Size | None) -> Any:
+        return np.empty((0, 4), np.float32) if example is None else example[:0]
+
+    def collate(self, name: str, values: Any, stack: Stack) -> dict[str, Any]:
+        """They stay lists, since their numbers differ. Records become rows of floats, and integer times beside them."""
+        if not any(boxes.dtype.names for boxes in values):
+            return {name: values}
+        return {name: list(map(_as_rows, values)), f"{name}_t": [boxes["t"].copy() for boxes in values]}
 
 
 def corners_of(boxes: Array) -> tuple[Array, Array]:
     """Top left and bottom right, as (x, y) among the pixels' centres."""
-    rows = as_rows(boxes)[:, :4].astype(np.float64)
+    rows = _as_rows(boxes)[:, :4].astype(np.float64)
     near = rows[:, :2] - _edge(boxes)
     return near, near + rows[:, 2:]
 
 
-def as_rows(boxes: Array) -> Array:
+def _as_rows(boxes: Array) -> Array:
     if not boxes.dtype.names:
         return boxes
     if not len(boxes):
-        return np.empty((0, len(BOX_COLUMNS)), np.float32)
-    return np.array(structured_to_unstructured(boxes[list(BOX_COLUMNS)], np.float32))
-
-
-def move_boxes(boxes: Array, move: Move, size: Size) -> Array:
-    """Each encloses its moved corners, is clipped to the picture, and is dropped if nothing is left."""
-    moved = boxes.copy() if boxes.dtype.names else boxes.astype(np.result_type(boxes, np.float32))
-    if not len(boxes):
-        return moved
-    (near, far), edge, pixels = corners_of(boxes), _edge(boxes), move.matrices(size)[0]
-    corners = np.stack([np.where(far_side, far, near) for far_side in ([0, 0], [0, 1], [1, 0], [1, 1])])
-    limit = np.array(move.size(size)[::-1]) - 1 + 2 * edge
-    corners = (corners @ pixels[:2, :2].T + pixels[:2, 2] + edge).clip(0, limit)
-    rows = np.hstack([corners.min(axis=0), np.ptp(corners, axis=0)])
-    if boxes.dtype.names:
-        moved["x"], moved["y"], moved["w"], moved["h"] = rows.T
-    else:
-        moved[:, :4] = rows
-    return np.asarray(moved[(rows[:, 2:] > 0).all(axis=1)])
+        return np.empty((0, len(_COLUMNS)), np.float32)
+    return np.array(structured_to_unstructured(boxes[list(_COLUMNS)], np.float32))
 
 
 def _edge(boxes: Array) -> float:

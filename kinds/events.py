@@ -1,47 +1,55 @@
-"""Event frames, channels × height × width, as members: a .npy file, compressed with zstd."""
+"""An event camera's frames, channels × height × width. A member is a .npy file, compressed with zstd."""
 
 import functools
 from typing import Any
 
 import numpy as np
 import zstandard
-from numpy.typing import NDArray
 
 from shardfeed.shards.codecs import arrays
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.system.sizes import check_unpacked
 
-# In the order of a batch's columns. `t` is apart from them there, so that it can stay an integer.
-BOX_COLUMNS = ("x", "y", "w", "h", "class_id", "class_confidence", "objectness")
-BOXES = np.dtype([("t", "<i8"), *((name, "<f4") for name in BOX_COLUMNS), ("track_id", "<i8")])
+from .kind import Array, Move, Picture, Size
 
 _LEVEL = 1
+_decompressor = functools.cache(zstandard.ZstdDecompressor)
 
 
-def encode(frame: NDArray[Any]) -> Member:
+class Events(Picture):
+    name, precedence, lazy = "events", 1, True
+
+    def unpacked_size(self, data: bytes) -> int:
+        """As the header states it. zstandard refuses a frame that states no size, or has more."""
+        try:
+            return max(zstandard.frame_content_size(data), 0)
+        except zstandard.ZstdError as error:
+            raise DataError(f"the data is no event frame ({error})") from None
+
+    def decode(self, data: bytes, limit: int) -> Array:
+        """uint8 as it is, and any other type as float32. The array may be read-only."""
+        check_unpacked(self.unpacked_size(data), limit)
+        try:
+            frame: Array = arrays.decode(_decompressor().decompress(data), limit, writable=False)
+        except zstandard.ZstdError as error:
+            raise DataError(f"the data is no event frame ({error})") from None
+        return frame if frame.dtype == np.uint8 else frame.astype(np.float32)
+
+    def size_of(self, value: Array) -> Size:
+        return value.shape[1], value.shape[2]
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        return np.stack([move.plane(channel) for channel in value])
+
+    def padding(self, example: Any, size: Size | None) -> Array:
+        return np.zeros((len(example), *(size or example.shape[1:])), example.dtype)
+
+    def reversed_in_time(self, value: Any) -> Any:
+        """Reversing the channels swaps the polarities, and reverses the time bins."""
+        return value[::-1]
+
+
+def events_member(frame: Array) -> Member:
     data = zstandard.compress(arrays.encode(frame).data, _LEVEL)
-    return Member(data, "events", "zst", str(frame.dtype), frame.shape[2], frame.shape[1])
-
-
-def unpacked_size(data: bytes) -> int:
-    """As the frame's header states it. `decompress` refuses a frame that states none, or has more."""
-    try:
-        return max(zstandard.frame_content_size(data), 0)
-    except zstandard.ZstdError as error:
-        raise DataError(f"the data is no event frame ({error})") from None
-
-
-def decode(data: bytes, limit: int) -> NDArray[Any]:
-    """uint8 as it is, and any other type as float32. The array may be read-only."""
-    check_unpacked(unpacked_size(data), limit)
-    try:
-        frame: NDArray[Any] = arrays.decode(_decompressor().decompress(data), limit, writable=False)
-    except (zstandard.ZstdError, ValueError) as error:
-        raise DataError(f"the data is no event frame ({error})") from None
-    return frame if frame.dtype == np.uint8 else frame.astype(np.float32)
-
-
-@functools.cache
-def _decompressor() -> zstandard.ZstdDecompressor:
-    return zstandard.ZstdDecompressor()
+    return Member(data, Events.name, "zst", str(frame.dtype), frame.shape[2], frame.shape[1])

@@ -1,17 +1,42 @@
-"""Decoding only the part of an image that a crop keeps."""
+"""Photographs and the like: RGB, height × width × channels. Only these take colour stages and `Normalize`."""
+
+from typing import Any
 
 import numpy as np
 
-from shardfeed.pipelines.pixels.moves import Crop, Size
 from shardfeed.shards.codecs import images, jpeg
+from shardfeed.shards.format.fields import Member
+
+from .kind import Array, Move, Picture, Size, Stack
 
 
-def decode_part(data: bytes, size: Size, part: Crop | None) -> images.Pixels:
-    """The pixels of `part`, or of all, of an image of that size."""
-    if jpeg.compiled and data[:2] == b"\xff\xd8":
-        top, left, rows, columns = part or (0, 0, *size)
-        pixels = np.empty((rows, columns, 3), np.uint8)
-        if jpeg.compiled.decode(data, pixels, *size, top, left, rows, columns):
-            return pixels
-    whole = images.decode(data)
-    return part.image(whole) if part else whole
+class Image(Picture):
+    name, extensions = "image", images.EXTENSIONS
+    precedence, lazy, needs_example, fits_any_size = 0, True, False, True
+
+    def unpacked_size(self, data: bytes) -> int:
+        return len(data)  # its pixels have a limit of their own
+
+    def decode(self, data: bytes, limit: int) -> Array:
+        return images.decode(data)
+
+    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], out: Array | None = None) -> Array | None:
+        if not jpeg.compiled or data[:2] != b"\xff\xd8":
+            return None
+        pixels = np.empty((*part[2:], 3), np.uint8) if out is None else out
+        return pixels if jpeg.compiled.decode(data, pixels, *size, *part) else None
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        return move.image(value)
+
+    def padding(self, example: Any, size: Size | None) -> Array:
+        return np.zeros((*(size or (0, 0)), 3), np.uint8)
+
+    def collate(self, name: str, values: Any, stack: Stack) -> dict[str, Any]:
+        return {name: stack([np.atleast_3d(image) for image in values])}
+
+
+def image_member(data: bytes, max_pixels: int) -> Member:
+    """An encoded image, validated, with its format and size."""
+    extension, width, height = images.validate(data, max_pixels)
+    return Member(data, Image.name, extension, "uint8", width, height)

@@ -1,41 +1,100 @@
-"""From a member's bytes to its value, by the kind of its field."""
+"""What a kind of field can say about itself. The defaults are those of a plain NumPy array."""
 
-import json
 import zipfile
 import zlib
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Protocol
 
-from shardfeed.shards.codecs import arrays, images
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.shards.codecs import arrays
 from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.fields import Member
 
-from . import depth as planes
-from . import events
-
-
-def unpacked_size(kind: str, data: bytes) -> int:
-    """How many bytes a member has once it is unpacked, from its headers alone. Pixels have a limit of their own."""
-    if kind == "events":
-        return events.unpacked_size(data)
-    return len(data) if kind in ("image", "json", "text", "integer", "bytes") else arrays.unpacked_size(data)
+Array = NDArray[Any]
+Size = tuple[int, int]  # height, width
+Stack = Callable[[Any], Any]  # from a list with a value for each sample to one array
 
 
-def decode_member(kind: str, data: bytes, limit: int) -> Any:
-    """A compressed member may unpack to `limit` bytes."""
-    if kind == "image":
-        return images.decode(data)
-    if kind == "events":
-        return events.decode(data, limit)
-    try:
-        if kind == "json":
-            return json.loads(data)
-        if kind == "text":
-            return data.decode()
-        if kind == "integer":
-            return int(data)
-        if kind == "bytes":
-            return data
-        if kind in ("depth", "mask") and not data.startswith(arrays.MAGIC):
-            return planes.decode_depth(data) if kind == "depth" else planes.decode_mask(data)
+class Move(Protocol):
+    """A crop, flip or the like. `pipelines/pixels/moves.py` has them all."""
+
+    def size(self, before: Size) -> Size: ...
+
+    def image(self, image: Array) -> Array:
+        """Move pixels, interpolating between them."""
+
+    def plane(self, plane: Array) -> Array:
+        """Move values that must not be mixed, such as classes."""
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        """What the move does to the pixel coordinates (x, y, 1), and to the camera's axes."""
+
+
+class Kind:
+    name: ClassVar[str]  # as the manifest has it
+    extensions: ClassVar[Collection[str]] = ()  # a tar member with one of these is of this kind
+    known_by_name = False  # in `sf.wds`, so is a field that is named after the kind
+    optional = False  # a sample may lack the field, and then gets `padding`
+    needs_example = True  # `padding` imitates a real value
+    blocks_moves: str | None = None  # why no geometric stage may come after such a field
+
+    def validate(self, member: Member, limit: int) -> Member:
+        """At conversion. Raises `DataError` if the member is unsound."""
+        return member
+
+    def unpacked_size(self, data: bytes) -> int:
+        """The member's bytes once it is unpacked, from its headers alone."""
+        return arrays.unpacked_size(data)
+
+    def decode(self, data: bytes, limit: int) -> Any:
+        """A compressed member may unpack to `limit` bytes. Callers use `value_of`, which explains the errors."""
         return arrays.decode(data, limit)
-    except (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"the data is not readable {kind} ({error})") from None
+
+    def padding(self, example: Any, size: Size | None) -> Any:
+        """The value for a place in the batch that has no member."""
+        return np.zeros_like(example)[()]
+
+    def reversed_in_time(self, value: Any) -> Any:
+        return value
+
+    def collate(self, name: str, values: Any, stack: Stack) -> dict[str, Any]:
+        """The batch's entries for the field `name`."""
+        return {name: stack(values)}
+
+    def value_of(self, data: bytes, limit: int) -> Any:
+        try:
+            return self.decode(data, limit)
+        except (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+            raise DataError(f"the data is not readable {self.name} ({error})") from None
+
+
+class Spatial(Kind):
+    """A kind that geometric stages move. Unless it is a `Picture`, it follows the sample's first picture."""
+
+    fits_any_size = False  # it stays right if the images are resized at conversion
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        """`size` is the picture's, before the move."""
+        raise NotImplementedError
+
+
+class Picture(Spatial):
+    """A kind with pixels of its own, by default height × width."""
+
+    precedence = 9  # of a sample's pictures, the one with the lowest is its first
+    lazy = False  # it is decoded only when its pixels are needed, and then runs through all fused stages at once
+
+    def size_of(self, value: Array) -> Size:
+        return value.shape[0], value.shape[1]
+
+    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], out: Array | None = None) -> Array | None:
+        """A short cut to the pixels of (top, left, height, width) alone, or None where there is none."""
+        return None
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        return move.plane(value)
+
+    def padding(self, example: Any, size: Size | None) -> Any:
+        return np.zeros((*size, *example.shape[2:]) if size else example.shape, example.dtype)

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.pipelines.pixels.lazy import Change, DeferredImages
-from shardfeed.pipelines.pixels.lazy import Image as Image
-from shardfeed.pipelines.pixels.moves import Size
-from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Array, Kind, Size
+from shardfeed.kinds.table import fields_of
+from shardfeed.pipelines.pixels.decoder import Encoded
+from shardfeed.pipelines.pixels.lazy import Change, LazyPictures
 from shardfeed.samplers.plan import Layout
 from shardfeed.shards.errors import ShardfeedError, listed
-from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
+
+from .trace import each_sample
 
 Fields = str | Sequence[str] | None  # None stands for all that apply
 
@@ -23,20 +25,16 @@ class Batch(dict[str, Any]):
     """A dict with an entry for each field, and for `key`, `identity` and `label`.
 
     In a stage, an image field is a list of NumPy arrays, height × width × channels. The trainer gets tensors.
-    Scenes and lanes reach the trainer with two leading dimensions, but a stage sees their samples in one flat list.
+    Where the sampler makes groups × samples, the trainer gets two leading dimensions, but a stage one flat list.
     """
 
     def __init__(self, *args: Any, **entries: Any) -> None:
         super().__init__(*args, **entries)
-        self.kinds: dict[str, str] = {}  # of the fields that have been decoded
+        self.kinds: dict[str, str] = {}  # of the entries that have been decoded
+        self.encoded: dict[str, Encoded] = {}  # the entries that have not
         self.epoch = self.step = 0
         self.layout = _NO_LAYOUT
-        self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes belong to
-        self.costs = Costs()
-        self.max_record_size = DEFAULT_MAX_RECORD_SIZE
-        # What is being worked on, so that an error can name it.
-        self.stage = ""
-        self.current: int | None = None
+        self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes follow
 
     @property
     def planned_size(self) -> Size | None:
@@ -44,19 +42,30 @@ class Batch(dict[str, Any]):
         return self.layout.size
 
     def realise(self) -> None:
-        """Do the work that the ready-made stages have put off, so that image fields are plain lists."""
+        """Do the work that fused stages have put off, so that image fields are plain lists."""
         for name, value in self.items():
-            if isinstance(value, DeferredImages):
+            if isinstance(value, LazyPictures):
                 self[name] = [image if image.flags.writeable else image.copy() for image in value]
 
     def note(self, name: str, values: NDArray[Any]) -> None:
-        """Tell the trainer what a stage drew for each lane. `values` has one a sample. Other batches get nothing."""
+        """Where groups last for several steps, tell the trainer what a stage drew for each. One value a sample."""
         if self.layout.lasting and self.layout.shape:
             self[name] = np.ascontiguousarray(values[:: self.layout.shape[1]])
             self.layout = self.layout._replace(of_groups=self.layout.of_groups | {name})
 
+    def fields_of(self, kind: type[Kind]) -> list[str]:
+        """The decoded entries of that kind."""
+        return [name for name in fields_of(self.kinds, kind) if name in self]
+
+    def list_of(self, name: str) -> list[Array]:
+        """The entry as a list that may be changed in place, even if it was lazy or a stage has stacked it."""
+        if not isinstance(self[name], list):
+            self[name] = list(self[name])
+        values: list[Array] = self[name]
+        return values
+
     def image_fields(self, fields: Fields = None) -> list[str]:
-        present = [name for name, kind in self.kinds.items() if kind == "image" and name in self]
+        present = self.fields_of(Image)
         if not present:
             raise ShardfeedError("The batch has no decoded images. Put sf.Decode() before the stages that need them.")
         names = field_names(fields, present)
@@ -64,17 +73,20 @@ class Batch(dict[str, Any]):
             raise ShardfeedError(f"There is no image field {unknown[0]!r}. The batch has {listed(present)}.")
         return names
 
-    def images(self, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Iterator[Image]:
+    def images(self, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Iterator[Array]:
         """Each image of the chosen fields and samples, to be changed in place."""
-        return (images[sample] for name in self.image_fields(fields) for images, sample in self._places(name, where))
+        lists = [self.list_of(name) for name in self.image_fields(fields)]
+        return (images[sample] for images in lists for sample in each_sample(chosen_samples(len(images), where)))
 
     def update_images(self, change: Change, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> "Batch":
         """Replace each image of the chosen fields and samples by `change(image, sample)`."""
         for name in self.image_fields(fields):
-            if isinstance(self[name], DeferredImages):
-                self[name].add(self.stage, change, where)
+            samples = chosen_samples(len(self[name]), where)
+            if isinstance(self[name], LazyPictures):
+                self[name].add(change, samples)
             else:
-                for images, sample in self._places(name, where):
+                images = self.list_of(name)
+                for sample in each_sample(samples):
                     images[sample] = change(images[sample], sample)
         return self
 
@@ -108,17 +120,13 @@ class Batch(dict[str, Any]):
     def with_entries(self, entries: dict[str, Any]) -> "Batch":
         """A batch of the same step with other entries."""
         batch = Batch(entries)
-        batch.kinds, batch.epoch, batch.step, batch.costs = dict(self.kinds), self.epoch, self.step, self.costs
-        batch.layout, batch.sizes, batch.max_record_size = self.layout, self.sizes, self.max_record_size
+        batch.kinds, batch.encoded, batch.sizes = dict(self.kinds), dict(self.encoded), self.sizes
+        batch.epoch, batch.step, batch.layout = self.epoch, self.step, self.layout
         return batch
 
-    def _places(self, name: str, where: NDArray[np.bool_] | None) -> Iterator[tuple[list[Image], int]]:
-        if not isinstance(self[name], list):  # they are deferred, or a stage has stacked them
-            self[name] = list(self[name])
-        images = self[name]
-        for self.current in range(len(images)) if where is None else np.flatnonzero(where).tolist():
-            yield images, self.current
-        self.current = None
+
+def chosen_samples(count: int, where: NDArray[np.bool_] | None) -> Sequence[int]:
+    return range(count) if where is None else np.flatnonzero(where).tolist()
 
 
 def field_names(fields: Fields, default: Sequence[str]) -> list[str]:

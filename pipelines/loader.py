@@ -11,21 +11,24 @@ from typing import Any, Literal, Self
 
 import torch
 
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.table import fields_of
 from shardfeed.pipelines.data.dataset import Dataset
 from shardfeed.pipelines.device.delivery import Delivery, checked_device
 from shardfeed.pipelines.engine.stage import Stage
-from shardfeed.pipelines.schedule.cache_client import Caching
-from shardfeed.pipelines.schedule.dispatcher import Feed
+from shardfeed.pipelines.schedule.cache_client import CacheClient
+from shardfeed.pipelines.schedule.dispatcher import Dispatcher
 from shardfeed.pipelines.schedule.key_log import KeyLog
-from shardfeed.pipelines.schedule.planner import Planner
+from shardfeed.pipelines.schedule.planner import Planner, Share
 from shardfeed.pipelines.schedule.pool import InlinePool, Pool, ProcessPool
+from shardfeed.pipelines.schedule.position import Pass, Position
 from shardfeed.pipelines.schedule.ranks import find_ranks, local_ranks
 from shardfeed.pipelines.schedule.replacer import Replacer
 from shardfeed.pipelines.schedule.sampler_handle import SamplerWithEpoch
 from shardfeed.pipelines.schedule.state import check_fingerprint, make_state, read_state
-from shardfeed.pipelines.schedule.tasks import Share, Tasks
+from shardfeed.pipelines.schedule.tasks import Tasks
 from shardfeed.pipelines.stages.decode import Decode
-from shardfeed.pipelines.workers.runner import Pipeline, Stages
+from shardfeed.pipelines.workers.runner import Runner, Stages
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.plan import Plan, Sampler
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, listed
@@ -53,8 +56,7 @@ class Loader:
     """
 
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
-    _feed: Feed | None
-    _pass: object | None  # stands for the pass that is under way
+    _dispatcher: Dispatcher | None
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class Loader:
         if isinstance(sampler, type) or not isinstance(sampler, Sampler):
             raise ShardfeedError(f"sampler must be one such as sf.ShuffleSampler(batch_size=64), not {sampler!r}.")
         check_choice("on_error", on_error, ("raise", "replace"))
-        self._view, self._cache, self._decoded, self._sampler = data._view, data._cache, data._decoded, sampler
+        self._view, self._cache_settings, self._decoded, self._sampler = data._view, data._cache, data._decoded, sampler
         self._seed = check_integer("seed", seed, minimum=0)
         self._workers = None if workers is None else check_integer("workers", workers, minimum=0)
         self._prefetch = check_integer("prefetch", prefetch)
@@ -89,72 +91,62 @@ class Loader:
         self._device = checked_device(device)
         stages = [Decode()] if stages is None else stages
         self._stages = Stages(stages, self._seed, normalize_later=self._device.type == "cuda")
-        self._pipeline = Pipeline(self._stages, data.fields, self._view.release.reader(), data._max_record_size)
+        self._runner = Runner(self._stages, data.fields, self._view.release.reader(), data._max_record_size)
         self._columns = field_names(columns, ())
         if unknown := [name for name in self._columns if name not in self._view.release.index.table.column_names]:
             raise ShardfeedError(
                 f"columns names {unknown[0]!r}, but the index has {listed(data.index.column_names, 30)}."
             )
-        self._epoch = self._step = 0
-        self._next = 0, 0  # the epoch and step at which the next pass starts
-        self._peeks = 0  # passes that have started there
+        self._position = Position()
         self._set_up()
         self._use_cache_for(share := self._planner.share(0))  # so that what does not fit fails here
         if self._decoded:
-            self._decoded.check_room(self._view, [name for name in share.fields if data.fields[name] == "image"])
+            self._decoded.check_room(self._view, fields_of({name: data.fields[name] for name in share.fields}, Image))
         for reason, count in share.plan.left_out.items():
             _log.warning(f"{type(sampler).__name__} never shows {count:,} of {len(data):,} samples: those {reason}.")
 
     def __len__(self) -> int:
         """The steps of an epoch: the same in every epoch and on every rank."""
-        return self._planner.steps(self._epoch)
+        return self._planner.steps(self.epoch)
 
     def __iter__(self) -> Iterator[Batch]:
-        began = time.perf_counter()
+        began, position = time.perf_counter(), self._position
         self._abandon_pass()
-        find_ranks(*self._given_ranks, for_certain=True)
-        self._epoch, self._step = epoch, start = self._next
-        if self._peeks == _PEEKS_BEFORE_WARNING:
-            _log.warning(
-                "next(iter(loader)) gives the same batch every time. To get further batches, keep one iterator."
-            )
-        self._peeks += 1
-        self._pass = this_pass = object()
+        rank, _ = find_ranks(*self._given_ranks, for_certain=True)
+        if position.peeks == _PEEKS_BEFORE_WARNING:
+            _log.warning("next(iter(loader)) gives the same batch every time. For further ones, keep one iterator.")
+        this_pass = position.begin(self._planner.steps(position.next_start[0]))
         exiting = sys.is_finalizing  # by then this module's names may be gone
         try:
-            for batch in self._batches():
+            for batch in self._batches(this_pass):
                 waited, began = time.perf_counter() - began, time.perf_counter()
-                if self._step == start:
+                if position.step == this_pass.start:
                     self._costs.start_up += waited
                 else:
                     self._costs.waited += waited
-                self._step += 1
-                # Not only at the end: a trainer that leaves every pass early would see one epoch's start for ever.
-                if self._step > start + 1 or self._step == len(self):
-                    self._next, self._peeks = (epoch + 1, 0), 0
+                position.advance(this_pass)
                 if self._key_log:
-                    self._key_log.add(batch, find_ranks(*self._given_ranks)[0])
+                    self._key_log.add(batch, rank)
                 yield batch
-                if self._pass is not this_pass:
+                if position.current is not this_pass:
                     raise ShardfeedError(
                         "This pass was ended by a newer one, or by set_epoch, load_state_dict or close. "
                         "A loader serves one pass at a time: make a second Loader for another."
                     )
                 self._costs.elsewhere += time.perf_counter() - began
                 began = time.perf_counter()
-            self._pass = None
-            self._move(epoch + 1, 0)
+            position.move(this_pass.epoch + 1, 0)
         except Exception:
-            if self._pass is this_pass:  # so that trying again does not skip what failed
-                self._next, self._peeks = (epoch, start), 0
+            if position.current is this_pass:
+                position.fail(this_pass)
             raise
         finally:
-            if self._pass is this_pass and not exiting():
+            if position.current is this_pass and not exiting():
                 self._abandon_pass()
 
     @property
     def epoch(self) -> int:
-        return self._epoch
+        return self._position.epoch
 
     @property
     def sampler(self) -> SamplerWithEpoch:
@@ -164,17 +156,11 @@ class Loader:
     @property
     def plan(self) -> Plan:
         """The current epoch's plan. Its `coverage` says how much of the data the epoch shows."""
-        return self._planner.share(self._epoch).plan
+        return self._planner.share(self.epoch).plan
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch's. Naming the current epoch keeps a restored position."""
-        epoch = check_integer("epoch", epoch, minimum=0)
-        self._peeks = 0
-        if epoch == self._epoch == self._next[0]:
-            return
-        if epoch == self._epoch and self._pass is not None and self._step < len(self):
-            self._next = epoch, 0  # the pass that is under way may go on
-        else:
+        if not self._position.stay_for(epoch := check_integer("epoch", epoch, minimum=0)):
             self._move(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -199,15 +185,15 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """What this rank's loading has cost so far. The entry "bottleneck" says in a sentence what limits it."""
-        self._caching.ready(0, wait=False)  # takes in the latest counts of the process that fills the cache
+        self._cache.ready(0, wait=False)  # takes in the latest counts of the process that fills the cache
         return self._costs.summary(self._view.release.store.remote)
 
     def close(self) -> None:
         """End the worker processes now, and not when the loader is dropped. A new pass starts new ones."""
-        if self._feed:
-            self._feed.pool.close()
-        self._caching.close()
-        self._feed = self._pass = None
+        if self._dispatcher:
+            self._dispatcher.pool.close()
+        self._cache.close()
+        self._dispatcher = self._position.current = None
 
     def __enter__(self) -> Self:
         return self
@@ -216,7 +202,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | dict.fromkeys(["_feed", "_pass", "_planner", "_caching", "_delivery"])
+        return self.__dict__ | dict.fromkeys(["_dispatcher", "_planner", "_cache", "_delivery"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -226,53 +212,52 @@ class Loader:
         """All that belongs to this process, and that a copy or a fork must make anew."""
         self._process = os.getpid()
         self._costs = Costs()
-        self._caching = Caching(self._view.release, self._cache, self._costs)
+        self._cache = CacheClient(self._view.release, self._cache_settings, self._costs)
         self._delivery = Delivery(self._device, self._stages.final_normalize)
         self._planner = self._new_planner()
-        self._feed = self._pass = None
+        self._dispatcher = self._position.current = None
 
     def _new_planner(self) -> Planner:
         ranks = partial(find_ranks, *self._given_ranks)
-        return Planner(self._view, self._sampler, self._stages, self._pipeline.kinds, self._seed, ranks)
+        return Planner(self._view, self._sampler, self._stages, self._seed, ranks)
 
     def _move(self, epoch: int, step: int) -> None:
         self._abandon_pass()
-        self._epoch, self._step = self._next = epoch, step
-        self._peeks = 0
+        self._position.move(epoch, step)
 
     def _abandon_pass(self) -> None:
         """Workers outlive a pass only if it has come to its end."""
         if self._process != os.getpid():
             self._set_up()
-        if self._pass is not None and self._step < len(self):
+        if self._position.in_mid_pass:
             self.close()
-        self._pass = None
+        self._position.current = None
 
     def _use_cache_for(self, share: Share) -> None:
-        self._caching.use(share.fields)
-        self._caching.check(share.plan, share.rank, share.world_size)
+        self._cache.use(share.fields)
+        self._cache.check(share)
 
-    def _batches(self) -> Iterator[Batch]:
-        if self._step == len(self):
+    def _batches(self, this_pass: Pass) -> Iterator[Batch]:
+        if this_pass.start == this_pass.steps:
             return iter(())
-        self._use_cache_for(share := self._planner.share(self._epoch))
-        if self._feed is None:
-            tasks = Tasks(self._view, self._columns, self._caching, self._decoded)
-            self._feed = Feed(self._view, tasks, self._pool(), self._caching, self._replacer, self._costs)
-        plan_from = len(self) // 2 if self._feed.pool.capacity > 1 else len(self)
+        self._use_cache_for(share := self._planner.share(this_pass.epoch))
+        if self._dispatcher is None:
+            tasks = Tasks(self._view, self._columns, self._cache, self._decoded)
+            self._dispatcher = Dispatcher(self._view, tasks, self._pool(), self._cache, self._replacer, self._costs)
+        plan_from = this_pass.steps // 2 if self._dispatcher.pool.capacity > 1 else this_pass.steps
 
         def following(step: int) -> Share | None:
             return self._planner.following(share) if step >= plan_from else None
 
-        return self._delivery(self._feed.batches(share, self._step, following))
+        return self._delivery(self._dispatcher.batches(share, this_pass.start, following))
 
     def _pool(self) -> Pool:
         workers = self._workers
         if workers is None:
             workers = min(max(usable_cores() // local_ranks(), 1), _MOST_DEFAULT_WORKERS)
         if workers == 0:
-            return InlinePool(self._pipeline)
-        return ProcessPool(self._pipeline, workers, self._prefetch, self._costs)
+            return InlinePool(self._runner)
+        return ProcessPool(self._runner, workers, self._prefetch, self._costs)
 
     def _state(self, sampler: Sampler) -> dict[str, Any]:
         fingerprint = {
@@ -282,4 +267,4 @@ class Loader:
             "sampler": type(sampler).__name__,
             **sampler.settings(find_ranks(*self._given_ranks)[1]),
         }
-        return make_state(self._epoch, self._step, fingerprint)
+        return make_state(self.epoch, self._position.step, fingerprint)

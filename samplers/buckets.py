@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed.samplers.pk.tuples import counting_within
 from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
 
+from .counting import counting_within
 from .leftovers import taking_part
 from .mixture import apportioned
 from .plan import Columns, Plan, Window
@@ -22,12 +22,12 @@ from .window import Windowing
 class BucketSampler:
     """Each step holds images of one bucket, the same on all ranks, with at most `max_pixels` pixels a rank.
 
-    There is a bucket for each of `sizes`, the side of a square of its area, and each of `aspects`, upright and lying,
-    with sides that are multiples of `multiple`. An image goes to the largest size that needs no enlarging (with
+    There is a bucket for each of `sizes`, the side of a square of its area, and each of `aspects`, in portrait and
+    landscape. Its sides are multiples of `multiple`. An image goes to the largest size that needs no enlarging (with
     `upscale`, to the nearest), and there to the aspect that crops least. It is left out, with a warning, if that
     would crop more than the share `max_crop`. `sf.Resize()` brings the images to their bucket's shape.
 
-    A bucket's steps are near-equal in length. With `drop_last` all are full, and the rest sits the epoch out in turns.
+    A bucket's steps are near-equal in length. With `drop_last` all are full, and other samples are skipped each epoch.
     """
 
     max_pixels: int

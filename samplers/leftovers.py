@@ -1,4 +1,4 @@
-"""Choosing who sits an epoch out."""
+"""Choosing the samples or identities that an epoch skips because they do not fill a last step."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -15,14 +15,15 @@ from .randomness import Integers
 # for the states that name it.
 PLAN_VERSION = 1
 
-# Before a field's name: labels that are delivered apart, and those that a lane's zoom keeps in view.
-WITHHELD, ANCHOR = "withheld_", "_anchor_"
-
 
 class Columns(Protocol):
     """The index of the samples to plan over. Rows count from 0 to `len() - 1`, in stored order."""
 
     name: str  # for messages
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        """The kind of each field."""
 
     @property
     def run_length(self) -> int: ...
@@ -58,6 +59,8 @@ class Layout(NamedTuple):
     size: tuple[int, int] | None = None  # the planned height and width
     blank: NDArray[np.bool_] | None = None  # padding: it has its row's size, but nothing is read for it
     lasting: bool = False  # groups go on over several steps, and so do their draws
+    backwards: NDArray[np.bool_] | None = None  # samples that are played backwards in time
+    hidden: frozenset[str] = frozenset()  # entries that only the stages see
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,8 @@ class Step:
     extras: dict[str, Any] = field(default_factory=dict)  # further entries of the batch, such as `valid`
     field_rows: dict[str, Integers] = field(default_factory=dict)  # for fields that show other samples than `rows`
     strays: NDArray[np.bool_] | None = None  # samples from outside the window, not worth fetching a block for
-    # Where boxes are not those of `rows`: by a prefix to their field's name, whose they are, or -1 for none.
-    label_rows: dict[str, Integers] = field(default_factory=dict)
+    # Entries whose members belong to other rows, as (field, rows), with -1 for none. The key stays that of `rows`.
+    reads: dict[str, tuple[str, Integers]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

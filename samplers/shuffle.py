@@ -21,8 +21,8 @@ from .window import Windowing
 class ShuffleSampler:
     """`batch_size` shuffled samples a rank.
 
-    An epoch is one pass, or `batches` steps. The samples that do not fill a last step sit the epoch out, in turns;
-    with `drop_last=False` that step is filled with repeats, which `batch["valid"]` marks False.
+    An epoch is one pass, or `batches` steps. Samples that do not fill a last step are skipped, different ones each
+    epoch. With `drop_last=False` that step is filled with repeats, which `batch["valid"]` marks False.
 
     `replacement=True` draws each place independently. `weights` sets the odds: one number a sample, the name of an
     index column, or "balanced" for equal odds for each identity.

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.samplers.pk.tuples import counts_of
 from shardfeed.shards.errors import ShardfeedError, check_integer
 from shardfeed.shards.system.sizes import format_size, parse_size
 
+from .counting import counts_of
 from .plan import Columns, Window
 from .randomness import Integers, derive, narrowed, order_by, permutation, pieces, stable_order
 

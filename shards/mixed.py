@@ -45,10 +45,8 @@ class MixedRelease(Release):
         others = index.member_columns({name for part in self.parts.values() for name in part.manifest.fields})
         unwanted = {*others, ORIGIN} - set(index.member_columns(self.manifest.fields))
         shared = [c for c in tables[0].schema if c.name not in unwanted and all(c in [*t.schema] for t in tables)]
-        schema, used = (
-            pa.schema([*shared, (ORIGIN, pa.string())]),
-            dict.fromkeys(["label", "group", "shard", "block", "run"], 0),
-        )
+        schema = pa.schema([*shared, (ORIGIN, pa.string())])
+        used = dict.fromkeys(["label", "group", "shard", "block", "run"], 0)  # by the parts before
         with pq.ParquetWriter(file, schema, compression="none", use_dictionary=[ORIGIN]) as parquet:
             for (name, part), table in zip(self.parts.items(), tables, strict=True):
                 columns = {column: pc.add(table[column], before) for column, before in used.items()}

@@ -1,22 +1,20 @@
 """Reading members at the index's offsets, each checked against its checksum."""
 
-import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from shardfeed.shards.cache.entries import CachedPlaces, Entries
 from shardfeed.shards.format.manifest import MANIFEST, Manifest, Shard
 from shardfeed.shards.format.tar import BLOCK
 from shardfeed.shards.storage.retry import GaveUpError, MissingError
 from shardfeed.shards.storage.store import Span, Store
 
+from .cache_files import CachedPlaces, Entries
 from .errors import DataError, ShardfeedError
-
-_log = logging.getLogger("shardfeed")
 
 
 @dataclass(frozen=True)
@@ -114,23 +112,25 @@ class MemberReader:
 
     def _fetch(self, spans: list[Span], checksums: list[int]) -> tuple[list[bytes], dict[int, str]]:
         """The spans' bytes, and what is wrong with those that stay bad."""
-        found = self._read(spans)
-        bad = [n for n, data in enumerate(found) if isinstance(data, str) or xxh3_64_intdigest(data) != checksums[n]]
-        if bad:
-            self._check_release()
-        for failures in range(1, self.store.retry.attempts):
-            if not (again := [number for number in bad if isinstance(found[number], bytes)]):
-                break
-            _log.info("%d member(s) failed their checksums. Reading them again.", len(again))
-            self.store.traffic.retries += 1
-            self.store.retry.wait(failures)
-            before = [found[number] for number in again]
-            for number, data in zip(again, self._read([spans[number] for number in again]), strict=True):
+        found: list[bytes | str] = ["it was not read"] * len(spans)
+        bad = wanted = list(range(len(spans)))
+
+        def attempt() -> None:
+            nonlocal bad, wanted
+            before = found.copy()
+            for number, data in zip(wanted, self._read([spans[number] for number in wanted]), strict=True):
                 found[number] = data
-                if isinstance(data, bytes) and xxh3_64_intdigest(data) == checksums[number]:
-                    bad.remove(number)
-            if not self.store.remote and before == [found[number] for number in again]:
-                break  # a disk that gives the same wrong bytes twice will go on doing so
+            bad = [n for n in bad if isinstance(data := found[n], str) or xxh3_64_intdigest(data) != checksums[n]]
+            wanted = [number for number in bad if isinstance(found[number], bytes)]
+            if bad and isinstance(before[(wanted or bad)[0]], str):  # the first time only
+                self._check_release()
+            # A disk that gives the same wrong bytes twice will go on doing so.
+            if wanted and (self.store.remote or found != before):
+                self.store.traffic.retries += 1
+                raise DataError(f"{len(wanted)} member(s) failed their checksums.")
+
+        with suppress(DataError):
+            self.store.retry.run(attempt, DataError)
         faults = {number: _fault(found[number], spans[number]) for number in bad}
         return [data for data in found if isinstance(data, bytes)], faults
 

@@ -1,6 +1,5 @@
 """An opened release: its store, its manifest and its tables."""
 
-import hashlib
 import io
 from collections.abc import Iterable
 from contextlib import suppress
@@ -116,31 +115,17 @@ class Release:
 
     def _fetch(self, path: str, file: IO[bytes]) -> None:
         """Copy a file of the release, checked against the manifest."""
-        for failures in range(self.store.retry.attempts if self.store.remote else 1):
-            if failures:
-                self.store.retry.wait(failures)
-            file.seek(0)
-            file.truncate()
-            digest = hashlib.sha256()
-            for piece in self.store.stream(path):
-                digest.update(piece)
-                file.write(piece)
-            if digest.hexdigest() == self.manifest.file(path).sha256:
-                return
-        raise DataError(f"{self.store.where(path)} does not match the manifest. Restore it from another copy.")
+
+        def attempt() -> None:
+            if self.store.sha256(path, copy_to=file) != self.manifest.file(path).sha256:
+                raise DataError(f"{self.store.where(path)} does not match the manifest. Restore it from another copy.")
+
+        self.store.until_sound(attempt)
 
 
 def read_manifest(store: Store, name: str = MANIFEST) -> Manifest:
     """Raises `MissingError` or `DataError` if there is no sound one."""
-    failures = 0
-    while True:
-        try:
-            return Manifest.from_bytes(store.read(name), store.where(name))
-        except DataError:
-            failures += 1
-            if not store.remote or failures == store.retry.attempts:
-                raise
-            store.retry.wait(failures)
+    return store.until_sound(lambda: Manifest.from_bytes(store.read(name), store.where(name)))
 
 
 def manifest_if_any(store: Store, name: str = MANIFEST) -> Manifest | None:

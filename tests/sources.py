@@ -1,4 +1,4 @@
-"""Writing sources for the tests, with none of shardfeed's code."""
+"""Writing sources for the tests, with none of shardfeed's writers."""
 
 import functools
 import io
@@ -7,8 +7,11 @@ import tarfile
 
 import lmdb
 import numpy as np
+import pyarrow as pa
 import skimage
 from PIL import Image
+
+import shardfeed as sf
 
 MAGIC = struct.pack("<I", 0xCED7230A)
 
@@ -114,3 +117,22 @@ def write_tar(path, members, mode="w"):
             info.size = len(data)
             tar.addfile(info, io.BytesIO(data))
     return path
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+class Listed:
+    """A source of the user's own, from each sample's fields."""
+
+    def __init__(self, samples, **columns):
+        self.samples, self.columns = samples, columns
+
+    def catalog(self):
+        keys = [str(number) for number in range(len(self.samples))]
+        return sf.Catalog(pa.table({"source_key": keys, "size": [100] * len(keys), **self.columns}))
+
+    def read(self, entries):
+        return (sf.Sample(self.samples[int(entry["source_key"])]) for entry in entries)

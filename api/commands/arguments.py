@@ -11,7 +11,7 @@ import typer
 from shardfeed.shards.system.sizes import format_size
 
 if TYPE_CHECKING:
-    from shardfeed.converters.conversion.job import Converted
+    from shardfeed.converters.results import Converted
     from shardfeed.shards.release import Release
 
 OutArgument = Annotated[str, typer.Argument(metavar="OUT", help="A new or empty folder, or a URL in a bucket.")]

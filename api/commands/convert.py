@@ -112,9 +112,9 @@ def index(
       shardfeed index faces/
     """
     same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
-    from shardfeed.converters.conversion.job import Converted
     from shardfeed.converters.index.adopt import index
     from shardfeed.converters.index.rebuild import rebuild_index
+    from shardfeed.converters.results import Converted
 
     if out is None:
         if "{" in shards or shards.endswith(".tar"):

@@ -81,21 +81,16 @@ def split(
     Example:
       shardfeed split faces/ train/ val/ --fractions 0.9,0.1
     """
-    from shardfeed.converters.conversion.job import Converted
     from shardfeed.converters.derived.operations import split
+    from shardfeed.converters.results import Converted
 
     try:
         shares = [float(share) for share in fractions.split(",")]
     except ValueError:
         raise typer.BadParameter("--fractions takes numbers such as 0.8,0.1,0.1") from None
     places = [_deriving(out, storage, overwrite, workers) for out in outs]
-    parts = dict(
-        zip(
-            outs,
-            map(Converted.of, split(opened(release, storage), places, shares, within_identities, seed)),
-            strict=True,
-        )
-    )
+    made = split(opened(release, storage), places, shares, within_identities, seed)
+    parts = dict(zip(outs, map(Converted.of, made), strict=True))
     lines = [
         f"{out}: {p.samples:,} samples of {p.identities:,} identities, id {p.release_id}" for out, p in parts.items()
     ]
@@ -152,9 +147,9 @@ def remove(
     Example:
       shardfeed remove faces-v1/ faces-v2/ --identities-from requests.txt
     """
-    from shardfeed.converters.conversion.job import Converted
     from shardfeed.converters.derived.operations import remove
     from shardfeed.converters.derived.select import Keys
+    from shardfeed.converters.results import Converted
 
     lists = identities_from, keys_from, release_keys_from, source_keys_from
     parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers, *lists)
@@ -228,7 +223,7 @@ def _deriving(
     out: str, storage: list[str] | None, overwrite: bool, workers: int | None, *lists: Path | None
 ) -> "Deriving":
     from shardfeed.converters.derived.write import Deriving
-    from shardfeed.converters.destination.overlap import Input
+    from shardfeed.converters.source import Input
     from shardfeed.shards.storage.locations import open_store
 
     inputs = [Input(open_store(path)) for path in lists if path]
@@ -242,6 +237,6 @@ def _entries(given: list[str] | None, file: Path | None) -> list[str]:
 
 
 def _show(manifest: "Manifest", as_json: bool) -> None:
-    from shardfeed.converters.conversion.job import Converted
+    from shardfeed.converters.results import Converted
 
     show_made(Converted.of(manifest), as_json)

@@ -50,13 +50,9 @@ def verify(
     from shardfeed.converters.verify import verify
     from shardfeed.shards.tools.verify import VerificationError
 
+    source = named_sources(against) if against else None
     try:
-        found = verify(
-            **same,
-            against=(against and named_sources(against)) or None,
-            storage_options=storage_options(storage),
-            progress=True,
-        )
+        found = verify(**same, against=source, storage_options=storage_options(storage), progress=True)
     except VerificationError as error:
         if as_json:
             show({"sound": False, "problems": error.problems, "keys": error.keys}, [])
@@ -163,11 +159,8 @@ def bench(
 
     data = Dataset(release, cache=cache, cache_size=cache_size, storage_options=storage_options(storage))
     batch_size = min(batch_size, len(data))
-    sampler = (
-        PKSampler(max(batch_size // k, 1), k, "samples", window=window)
-        if k
-        else ShuffleSampler(batch_size, window=window)
-    )
+    pk = PKSampler(max(batch_size // k, 1), k, "samples", window=window) if k else None
+    sampler = pk or ShuffleSampler(batch_size, window=window)
     loader = Loader(data, sampler, usual_stages(data, field or None, size, augment), workers=workers, device=device)
     figures = measure(loader, seconds)
     show(figures if as_json else None, as_lines(figures))

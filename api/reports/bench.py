@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.table import fields_of
 from shardfeed.pipelines.data.dataset import Dataset
 from shardfeed.pipelines.engine.stage import Stage
 from shardfeed.pipelines.loader import Loader
@@ -15,7 +17,7 @@ from shardfeed.shards.system.sizes import format_size
 
 def usual_stages(data: Dataset, fields: list[str] | None, size: int | None, augment: bool) -> list[Stage]:
     """Decode, flip and normalise, and resize where images could not be stacked otherwise."""
-    images = [name for name in Decode(fields).chosen(data.fields, 0) if data.fields[name] == "image"]
+    images = fields_of({name: data.fields[name] for name in Decode(fields).chosen(data.fields, 0)}, Image)
     if not images:
         return [Decode(fields)]
     uneven = any(len(data.index[f"{name}_{side}"].unique()) > 1 for name in images for side in ("width", "height"))

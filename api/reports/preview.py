@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from shardfeed.kinds.boxes import corners_of
+from shardfeed.kinds import image
+from shardfeed.kinds.boxes import Boxes, corners_of
+from shardfeed.kinds.cameras import Intrinsics
+from shardfeed.kinds.events import Events
+from shardfeed.kinds.table import fields_of
 from shardfeed.pipelines import recipes
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.data.dataset import Dataset
@@ -38,29 +42,23 @@ def preview(
 ) -> Image.Image:
     """A row for each lane, scene or identity, or else rows of shuffled samples."""
     check_choice("--recipe", recipe, _RECIPES)
-    pictures = [name for name, kind in data.fields.items() if kind in ("image", "events")]
+    pictures = fields_of(data.fields, (image.Image, Events))
     if (field := field or next(iter(pictures), None)) not in pictures or field is None:
         raise ShardfeedError(f"There is no such field of pictures to show. The release has {listed(pictures)}.")
-    boxes = [name for name, kind in data.fields.items() if kind == "boxes"][:1]
-    cameras = [name for name, kind in data.fields.items() if kind == "intrinsics"]
+    boxes, cameras = fields_of(data.fields, Boxes)[:1], fields_of(data.fields, Intrinsics)
     stages = [stage for stage in _RECIPES[recipe]() if not isinstance(stage, Decode | Normalize)]
     tiles: list[Image.Image] = []
 
     def draw(batch: Batch, random: Draws) -> Batch:
         """A stage sees the images before they must all have one size."""
         for sample, pixels in enumerate(batch["patch" if "patch" in batch else field]):
-            image = Image.fromarray(_coloured(pixels) if data.fields[field] == "events" else pixels)
-            tiles.append(_tile(image, batch[boxes[0]][sample] if boxes else [], side))
+            picture = Image.fromarray(_coloured(pixels) if field in fields_of(data.fields, Events) else pixels)
+            tiles.append(_tile(picture, batch[boxes[0]][sample] if boxes else [], side))
         return batch.with_entries({name: value for name, value in batch.items() if name not in batch.kinds})
 
     sampler = _sampler(data, rows, columns, planned=recipe == "multi-view")
-    batch = next(
-        iter(
-            Loader(
-                data, sampler, [Decode([field, *boxes, *cameras]), *stages, draw], seed=seed, workers=0, world_size=1
-            )
-        )
-    )
+    stages = [Decode([field, *boxes, *cameras]), *stages, draw]
+    batch = next(iter(Loader(data, sampler, stages, seed=seed, workers=0, world_size=1)))
     return _sheet(tiles, _captions(data, sampler, batch, columns), columns)
 
 
@@ -81,11 +79,8 @@ def _captions(data: Dataset, sampler: Sampler, batch: Batch, columns: int) -> li
             f"{name}\nfrom frame {int(own[0])}" for name, own in zip(batch["recording"], batch["frame"], strict=True)
         ]
     labels = [] if isinstance(sampler, ShuffleSampler) else batch["label"].flatten()[::columns].tolist()
-    names = {
-        row["label"]: row["name"] or str(row["identity"])
-        for row in data.identities.to_pylist()
-        if row["label"] in labels
-    }
+    shown = [row for row in data.identities.to_pylist() if row["label"] in labels]
+    names = {row["label"]: row["name"] or str(row["identity"]) for row in shown}
     return [names.get(label, "") for label in labels]
 
 
@@ -95,12 +90,11 @@ def _coloured(frame: Any) -> Any:
     return np.uint8(255) * np.stack([~blue, ~(blue | red), ~red], axis=-1)
 
 
-def _tile(image: Image.Image, boxes: Any, side: int) -> Image.Image:
-    tile = ImageOps.contain(image, (side, side))
+def _tile(picture: Image.Image, boxes: Any, side: int) -> Image.Image:
+    tile = ImageOps.contain(picture, (side, side))
     for near, far in zip(*corners_of(boxes), strict=True) if len(boxes) else ():
-        ImageDraw.Draw(tile).rectangle(
-            [*(np.concatenate([near, far]) + 0.5) * tile.width / image.width], None, "#00b050", 2
-        )
+        corners = (np.concatenate([near, far]) + 0.5) * tile.width / picture.width
+        ImageDraw.Draw(tile).rectangle(corners.tolist(), outline="#00b050", width=2)
     return tile
 
 
@@ -114,7 +108,6 @@ def _sheet(tiles: list[Image.Image], captions: list[str], columns: int) -> Image
         pen.multiline_text((8, (row + 0.5) * height), "\n".join(lines), "white", font, anchor="lm")
     for place, tile in enumerate(tiles):
         row, column = divmod(place, columns)
-        sheet.paste(
-            tile, (margin + column * width + (width - tile.width) // 2, row * height + (height - tile.height) // 2)
-        )
+        left, top = margin + column * width, row * height
+        sheet.paste(tile, (left + (width - tile.width) // 2, top + (height - tile.height) // 2))
     return sheet

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from shardfeed.kinds import image
+from shardfeed.kinds.table import fields_of
 from shardfeed.samplers.randomness import Integers, derive, permutation
 from shardfeed.shards.codecs import images
 from shardfeed.shards.errors import DataError
@@ -40,7 +42,7 @@ img { display: block; width: 96px; height: 96px; object-fit: contain; background
 def report(release: Release, seed: int = 0) -> str:
     summary = summarise(release)
     title = (release.manifest.published or {}).get("name", f"Release {summary['release_id'][:12]}")
-    field = next((name for name, each in summary["fields"].items() if each["kind"] == "image"), None)
+    field = next(iter(fields_of(release.manifest.kinds, image.Image)), None)
     sections = [_overview(summary), _identity_sizes(summary), *_resolutions(summary)]
     if field:
         gallery = _Gallery(release, field)
@@ -101,9 +103,8 @@ class _Gallery:
         text += f" The first {_DUPLICATES_SHOWN} are shown." * (len(found.sets) > _DUPLICATES_SHOWN)
         rows = []
         for number, each in enumerate(found.sets[:_DUPLICATES_SHOWN]):
-            heading = f"{len(each):,} copies" + '<br><span class="alert">several identities</span>' * (
-                number < found.conflicting
-            )
+            alert = '<br><span class="alert">several identities</span>' if number < found.conflicting else ""
+            heading = f"{len(each):,} copies{alert}"
             rows.append(self._row(heading, np.concatenate([each[:-1][: _COLUMNS - 1], each[-1:]]), named=True))
         return f"<h2>Exact duplicates</h2><p>{text}</p>{''.join(rows)}"
 
@@ -131,11 +132,11 @@ class _Gallery:
     def _picture(self, row: int) -> str:
         try:
             [data] = self._reader.read({"": self._release.locate(self._field, np.array([row]))})[""]
-            image = Image.fromarray(images.decode(data or b""))
+            picture = Image.fromarray(images.decode(data or b""))
         except DataError:
             return '<span class="alert">damaged: run shardfeed verify</span>'
-        image.thumbnail((2 * _SIDE, 2 * _SIDE))
-        image.save(file := io.BytesIO(), "JPEG", quality=85)
+        picture.thumbnail((2 * _SIDE, 2 * _SIDE))
+        picture.save(file := io.BytesIO(), "JPEG", quality=85)
         return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}">'
 
     def _name(self, label: int) -> str:
@@ -146,9 +147,8 @@ class _Gallery:
 
 
 def _table(rows: Iterable[tuple[str, str]]) -> str:
-    return (
-        f"<table>{''.join(f'<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>' for name, value in rows)}</table>"
-    )
+    cells = "".join(f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in rows)
+    return f"<table>{cells}</table>"
 
 
 def _chart(counts: dict[str, int]) -> str:

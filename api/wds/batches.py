@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.kinds.image import Image
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.device.tensors import arranged, as_tensors
 from shardfeed.pipelines.engine.stage import Stage
-from shardfeed.pipelines.stages.decode import ENCODED
+from shardfeed.pipelines.pixels.decoder import Encoded
 from shardfeed.pipelines.workers.runner import Stages
 from shardfeed.samplers.plan import Layout
 from shardfeed.shards.errors import ShardfeedError
@@ -43,13 +44,12 @@ class Staging:
         batch, found = Batch(key=[sample.get("__key__") for sample in samples]), list(map(members, samples))
         batch.layout = getattr(samples, "layout", Layout(np.arange(len(samples)), np.arange(len(samples))))
         kinds = {name: kind for each in found for name, (kind, _) in each.items()}
-        for name in runner.fields(kinds, epoch):
+        for name in runner.fields({name: kind.name for name, kind in kinds.items()}, epoch):
             values: list[Any] = [each[name][1] if name in each else None for each in found]
-            if kinds[name] == "image" and all(value is not None for value in values):
+            if isinstance(kinds[name], Image) and all(value is not None for value in values):
                 values = list(map(as_pixels, values))
                 batch.sizes[name] = list(map(size_of, samples, values))
-            encoded = kinds[name] == "image" or all(value is None or isinstance(value, bytes) for value in values)
-            batch[name], batch.kinds[name] = values, ENCODED * encoded + kinds[name]
+            batch[name], batch.encoded[name] = values, Encoded(name, kinds[name])
         identities = [identity_of(sample, self._identity) for sample in samples]
         batch["identity"] = [-1 if identity is None else identity for identity in identities]
         return batch

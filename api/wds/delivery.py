@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import get_worker_info
 
+from shardfeed.kinds.image import Image
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.device.delivery import Delivery, checked_device
 from shardfeed.pipelines.device.tensors import as_tensor
@@ -63,7 +64,7 @@ def prefetch(device: str | int | torch.device = "cuda", normalize: Normalize | N
     def taken_apart(given: Any) -> Batch:
         entries = given if isinstance(given, dict) else {f"{_ITEM}{place}": item for place, item in enumerate(given)}
         batch = (given if isinstance(given, Batch) else Batch()).with_entries(entries)
-        batch.update({name: batch[name].movedim(-3, -1) for name, kind in batch.kinds.items() if kind == "image"})
+        batch.update({name: batch[name].movedim(-3, -1) for name in batch.fields_of(Image)})
         batch.layout = batch.layout._replace(shape=None)  # it is folded already
         if normalize and target.type != "cuda":
             batch.update({name: _normalized(batch[name], normalize) for name in batch.image_fields(normalize.fields)})

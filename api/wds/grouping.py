@@ -170,6 +170,7 @@ class _Buffer:
 
     name, run_length, mixture = "the buffer", 1, None
     block_sizes: ClassVar[Any] = None
+    kinds: ClassVar[Any] = None
 
     def __init__(self, held: list[_Held]) -> None:
         self._held = held

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 from torch.utils.data import get_worker_info
 
-from shardfeed.converters.sources.webdataset.source import MEMBER_KINDS, field_of
-from shardfeed.pipelines.pixels.moves import Size
+from shardfeed.converters.sources.webdataset.source import field_of
+from shardfeed.kinds.kind import Kind, Size
+from shardfeed.kinds.table import KINDS, kind_of_extension
 from shardfeed.pipelines.schedule.ranks import find_ranks
 from shardfeed.samplers.plan import Layout
 from shardfeed.samplers.randomness import derive
@@ -28,13 +29,13 @@ class Samples(list[Sample]):
     layout: Layout
 
 
-def members(sample: Sample) -> dict[str, tuple[str, Any]]:
+def members(sample: Sample) -> dict[str, tuple[Kind, Any]]:
     """Each field's kind and value, under the names that `shardfeed convert` would give."""
-    found: dict[str, tuple[str, Any]] = {}
+    found: dict[str, tuple[Kind, Any]] = {}
     for suffix in sorted(name for name in sample if not name.startswith("__")):
         name, extension = field_of(suffix, set(found))
-        kind = "image" if extension in images.EXTENSIONS else MEMBER_KINDS.get(extension, "bytes")
-        found[name] = name if name in ("depth", "mask", "intrinsics", "extrinsics", "boxes") else kind, sample[suffix]
+        named = name in KINDS and KINDS[name].known_by_name
+        found[name] = KINDS[name] if named else kind_of_extension(extension), sample[suffix]
     return found
 
 

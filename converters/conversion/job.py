@@ -3,22 +3,24 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
 import pyarrow as pa
 
-from shardfeed.converters import catalog as entries
-from shardfeed.converters.destination.driver import Driver, NothingLeftError, run_jobs
-from shardfeed.converters.destination.overlap import Input
+from shardfeed.converters.catalog import catalog_digest, checked_catalog, identity_names
+from shardfeed.converters.destination.driver import Driver
 from shardfeed.converters.executors.local import Executor
 from shardfeed.converters.options import Options, Reading
-from shardfeed.converters.progress import phase
-from shardfeed.converters.source import Catalog, Damage, Source, narrowed
+from shardfeed.converters.progress import phase, run_jobs
+from shardfeed.converters.results import DAMAGE_SHOWN, AllDamagedError, DamagedSourceError
+from shardfeed.converters.source import Damage, Input, Source, narrowed
 from shardfeed.converters.watch import SourceChangedError, watching
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.table import fields_of
 from shardfeed.shards.codecs.images import codec_versions
-from shardfeed.shards.errors import DataError, ShardfeedError, differences, listed
+from shardfeed.shards.errors import differences, listed
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import FORMAT, Manifest
 from shardfeed.shards.format.seal import seal
@@ -29,47 +31,7 @@ from .layout import arrange
 from .selection import wanted_rows
 from .shard_task import DIGEST_RANGE, ShardTask
 
-_DAMAGE_SHOWN = 20
 _log = logging.getLogger("shardfeed")
-
-
-class DamagedSourceError(DataError):
-    """The source has bad records, all of which are in `damage`."""
-
-    def __init__(self, damage: list[Damage], advice: str) -> None:
-        super().__init__(damage, advice)
-        self.damage, self._advice = damage, advice
-
-    def __str__(self) -> str:
-        count = len(self.damage)
-        lines = [f"  {ascii(damage.key)[1:-1]}: {damage.reason}" for damage in self.damage[:_DAMAGE_SHOWN]]
-        if count > _DAMAGE_SHOWN:
-            lines.append(f"  and {count - _DAMAGE_SHOWN:,} more")
-        return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
-
-
-class AllDamagedError(DamagedSourceError, NothingLeftError):
-    def __init__(self, damage: list[Damage], advice: str = "No sound sample is left. Check the source.") -> None:
-        super().__init__(damage, advice)
-
-
-@dataclass(frozen=True)
-class Converted:
-    """What `convert` or `index` made."""
-
-    release_id: str
-    samples: int
-    identities: int
-    shards: int
-    size: int
-    skipped: int
-
-    @classmethod
-    def of(cls, manifest: Manifest) -> "Converted":
-        counts, size = manifest.counts, sum(file.size for file in (*manifest.shards, *manifest.files))
-        return cls(
-            manifest.release_id, counts["samples"], counts["identities"], len(manifest.shards), size, counts["skipped"]
-        )
 
 
 class Conversion(Driver):
@@ -80,7 +42,7 @@ class Conversion(Driver):
         reading: Reading,
         options: Options,
         executor: Executor,
-        progress: bool,
+        progress: bool | None,
         inputs: Sequence[Input] = (),
         skip_damage: bool = False,
         overwrite: bool = False,
@@ -94,7 +56,7 @@ class Conversion(Driver):
             self._shards = arrange(table, options)
         else:
             self._shards = [wanted[rows] for rows in arrange(table.take(wanted), options)]
-        digest = hashlib.sha256(ascii((entries.digest(table), self._catalog.damage)).encode())
+        digest = hashlib.sha256(ascii((catalog_digest(table), self._catalog.damage)).encode())
         recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **reading.to_json(), **options.to_json()}
         if options.reencodes:
             recipe["codecs"] = codec_versions()
@@ -102,10 +64,10 @@ class Conversion(Driver):
 
     def run(self) -> Manifest:
         manifest = super().run()
-        for name, field in manifest.fields.items():
-            if field.kind == "image" and len(field.extensions) > 1:
+        for name in fields_of(manifest.kinds, Image):
+            if len(extensions := manifest.fields[name].extensions) > 1:
                 _log.warning(
-                    f"The field {name!r} mixes {listed(field.extensions)}. shardfeed reads them all, but other "
+                    f"The field {name!r} mixes {listed(extensions)}. shardfeed reads them all, but other "
                     "readers select by extension: --encode jpg or --encode png makes it uniform."
                 )
         return manifest
@@ -195,7 +157,7 @@ class Conversion(Driver):
         return seal(
             self.destination.create,
             written,
-            names=entries.identity_names(self._catalog.entries),
+            names=identity_names(self._catalog.entries),
             run_length=self._options.run_length,
             block_size=self._options.block_size,
             made={
@@ -209,19 +171,6 @@ class Conversion(Driver):
 
     def _unfinished_by(self, damage: list[Damage]) -> DamagedSourceError:
         advice = "All else is converted, but there is no release yet. Add --on-error skip to finish it without them."
-        if len(damage) > _DAMAGE_SHOWN:
+        if len(damage) > DAMAGE_SHOWN:
             advice = f"The whole list is in {self.destination.save_damage(damage)}.\n{advice}"
         return DamagedSourceError(damage, advice)
-
-
-def checked_catalog(catalog: Catalog) -> Catalog:
-    if not isinstance(catalog, Catalog) or not isinstance(catalog.entries, pa.Table):
-        raise ShardfeedError("A source's catalog() must return a Catalog of a pyarrow.Table. See docs/converting.md.")
-    for warning in catalog.warnings:
-        _log.warning(warning)
-    if len(catalog.entries) == 0:
-        if catalog.damage:
-            raise AllDamagedError(catalog.damage)
-        raise ShardfeedError("The source holds no samples. Check its path, and --format.")
-    catalog.entries = entries.standardised(catalog.entries).combine_chunks()
-    return catalog

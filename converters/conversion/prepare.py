@@ -7,14 +7,15 @@ import numpy as np
 
 from shardfeed.converters.options import Limits, Options
 from shardfeed.converters.source import Sample
-from shardfeed.kinds.kind import unpacked_size
+from shardfeed.kinds.image import image_member
+from shardfeed.kinds.kind import Spatial
+from shardfeed.kinds.table import KINDS, kind_called
 from shardfeed.shards.codecs import images
 from shardfeed.shards.codecs.resampling import resize, size_with_short_side
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.system.sizes import check_unpacked
 
-_GEOMETRY = ("depth", "mask", "intrinsics", "boxes", "events")
 _RESOLUTION = re.compile(r"r\d+")
 
 
@@ -25,8 +26,8 @@ def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Membe
     for field, content in sample.fields.items():
         try:
             if isinstance(content, Member):
-                members[field] = content
-                if options.resize and content.kind in _GEOMETRY:
+                members[field], kind = validated(content, limits), KINDS[content.kind]
+                if options.resize and isinstance(kind, Spatial) and not kind.fits_any_size:
                     raise ShardfeedError(f"--resize would part the images from their {content.kind}. Leave it out.")
             elif not options.reencodes:
                 members[field] = validated(content, limits)
@@ -39,13 +40,16 @@ def prepare(sample: Sample, options: Options, limits: Limits) -> dict[str, Membe
 
 def check_size(contents: Iterable[bytes | Member], limits: Limits) -> None:
     """Raises `DataError` if one sample's members unpack to more than the limit."""
-    sizes = (len(each) if isinstance(each, bytes) else unpacked_size(each.kind, each.data) for each in contents)
+    sizes = (
+        len(each) if isinstance(each, bytes) else kind_called(each.kind).unpacked_size(each.data) for each in contents
+    )
     check_unpacked(sum(sizes), limits.max_record_size)
 
 
-def validated(data: bytes, limits: Limits) -> Member:
-    extension, width, height = images.validate(data, limits.max_pixels)
-    return Member(data, "image", extension, "uint8", width, height)
+def validated(content: bytes | Member, limits: Limits) -> Member:
+    if isinstance(content, bytes):
+        return image_member(content, limits.max_pixels)
+    return KINDS[content.kind].validate(content, limits.max_record_size)
 
 
 def _is_largest(field: str, sample: Sample) -> bool:

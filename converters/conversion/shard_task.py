@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128
 
-from shardfeed.converters.catalog import each, index_rows, key_of, user_columns
+from shardfeed.converters.catalog import each_entry, index_rows, key_of, user_columns
 from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.receipts import Receipt
 from shardfeed.converters.options import Limits, Options
@@ -77,7 +77,7 @@ class ShardTask:
         return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
 
     def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:
-        ours, theirs = tee(each(self.entries))
+        ours, theirs = tee(each_entry(self.entries))
         samples = iter(self.source.read(entry for entry in theirs if not too_large(entry, self.limits)))
         for entry in ours:
             reason = too_large(entry, self.limits)

@@ -1,10 +1,11 @@
 """Copying a release from one store to another."""
 
 import copy
-import hashlib
 import posixpath
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from typing import IO
 
 from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.contents import Contents
@@ -77,24 +78,21 @@ class Copy(Driver):
 
 
 def _copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:
-    problem, stored = "", replace(file, path=destination.prefix + file.path)
-    for _ in range(source.retry.attempts):
-        if not (fault := fault_of(destination.store, stored, every_byte=True)):
-            return
-        problem = f"{destination.store.where(file.path)} {fault} after it was written. Check the storage."
-        digest = hashlib.sha256()
-        with destination.store.scratch() as scratch:
-            for piece in source.stream(name):
-                digest.update(piece)
-                scratch.write(piece)
-            if digest.hexdigest() == file.sha256:
-                destination.commit(file.path, scratch)
-                continue
-        problem = f"{source.where(name)} is damaged. Restore it, and run this again."
-        if not source.remote:
-            break
-    if fault_of(destination.store, stored, every_byte=True):
-        raise DataError(problem)
+    out, stored = destination.store, replace(file, path=destination.prefix + file.path)
+
+    def fetch(scratch: IO[bytes]) -> None:
+        if source.sha256(name, copy_to=scratch) != file.sha256:
+            raise DataError(f"{source.where(name)} is damaged. Restore it, and run this again.")
+
+    def store(scratch: IO[bytes]) -> None:
+        destination.commit(file.path, scratch)
+        if fault := fault_of(out, stored, every_byte=True):
+            raise DataError(f"{out.where(file.path)} {fault} after it was written. Check the storage.")
+
+    if fault_of(out, stored, every_byte=True):
+        with out.scratch() as scratch:
+            source.until_sound(partial(fetch, scratch))
+            out.until_sound(partial(store, scratch))
 
 
 def _self_contained(manifest: Manifest) -> Manifest:

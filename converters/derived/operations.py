@@ -9,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardfeed.converters.destination.overlap import Input, check_apart
+from shardfeed.converters.destination.overlap import check_apart
+from shardfeed.converters.source import Input
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.table import fields_of
 from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order, uniform
 from shardfeed.shards.errors import ShardfeedError, listed
-from shardfeed.shards.format.fields import METADATA, Field
+from shardfeed.shards.format.fields import Field
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import SHARD_PATH, Manifest
 from shardfeed.shards.format.writer import merge_field
 from shardfeed.shards.mixed import joined_identities
 from shardfeed.shards.release import Release
 
-from . import select as choosing
+from . import select
 from .write import Derivation, Deriving, Piece, by_shard, digest_of, repacked
 
 _log = logging.getLogger("shardfeed")
@@ -37,9 +40,9 @@ def subset(
     """The samples that meet all conditions. Identities' sizes are counted among those."""
     if unknown := [name for name in fields if name not in parent.manifest.fields]:
         raise ShardfeedError(f"--field names {unknown[0]!r}, but the release has {listed(parent.manifest.fields)}.")
-    kept = choosing.of_identities(parent, identities) if identities else np.ones(len(parent.index), bool)
+    kept = select.of_identities(parent, identities) if identities else np.ones(len(parent.index), bool)
     for condition in where:
-        kept &= choosing.where(parent, condition)
+        kept &= select.where(parent, condition)
     if min_samples or max_samples:
         labels = parent.index.array("label")
         sizes = np.bincount(labels + 1, kept)[labels + 1]
@@ -56,14 +59,14 @@ def subset(
 
 
 def remove(
-    parent: Release, deriving: Deriving, identities: Sequence[str] = (), keys: choosing.Keys | None = None
+    parent: Release, deriving: Deriving, identities: Sequence[str] = (), keys: select.Keys | None = None
 ) -> tuple[Manifest, list[dict[str, Any]]]:
     """The new release, and the key, source key and identity of each sample that it lacks."""
-    keys = keys or choosing.Keys()
+    keys = keys or select.Keys()
     if not identities and not any(keys):
         raise ShardfeedError("Nothing is named to remove. Give --identity, --key, --source-key or a file of them.")
-    gone = choosing.of_keys(parent, keys)
-    gone |= choosing.of_identities(parent, identities) if identities else False
+    gone = select.of_keys(parent, keys)
+    gone |= select.of_identities(parent, identities) if identities else False
     _warn_of_copies(parent, gone)
     shards, numbers = parent.manifest.shards, parent.index.array("shard")
     keep_names = all(SHARD_PATH.fullmatch(shard.path) for shard in shards)
@@ -74,7 +77,7 @@ def remove(
     lists = {"identities_from": identities, "keys_from": keys.either}
     lists |= {"release_keys_from": keys.of_release, "source_keys_from": keys.of_source}
     operation = {"command": "remove", **{name: digest_of(each) for name, each in lists.items() if each}}
-    return _derivation(parent, deriving, pieces, operation).run(), choosing.described(parent, np.flatnonzero(gone))
+    return _derivation(parent, deriving, pieces, operation).run(), select.described(parent, np.flatnonzero(gone))
 
 
 def split(
@@ -172,12 +175,11 @@ def _check_compatible(parents: Mapping[str, Release]) -> None:
                 raise ShardfeedError(f"The column {name!r} holds both {columns[name]} and {kind}. Rename one.")
 
 
-def _warn_of_copies(parent: Release, gone: choosing.Mask) -> None:
-    for name, field in parent.manifest.fields.items():
-        if name != METADATA and field.kind == "image":
-            checksums = parent.index.array(f"{name}_xxh3")
-            if len(copies := np.flatnonzero(~gone & (checksums != 0) & np.isin(checksums, checksums[gone]))):
-                _log.warning(
-                    f"{len(copies):,} samples that stay have the same {name!r} as a removed one: "
-                    f"{listed(parent.index.keys(copies), 5)}. Remove them too, with --release-key."
-                )
+def _warn_of_copies(parent: Release, gone: select.Mask) -> None:
+    for name in fields_of(parent.manifest.kinds, Image):
+        checksums = parent.index.array(f"{name}_xxh3")
+        if len(copies := np.flatnonzero(~gone & (checksums != 0) & np.isin(checksums, checksums[gone]))):
+            _log.warning(
+                f"{len(copies):,} samples that stay have the same {name!r} as a removed one: "
+                f"{listed(parent.index.keys(copies), 5)}. Remove them too, with --release-key."
+            )

@@ -20,9 +20,8 @@ def publish(release: Release, facts: dict[str, str], overwrite: bool = False) ->
         changing = [file for file in present if file != new[file.path]]
         check_harmless(store, [file.path for file in changing])
         ours = before.stored_files()
-        if not overwrite and (
-            foreign := [file.path for file in changing if file.path != MANIFEST and file not in ours]
-        ):
+        foreign = [file.path for file in changing if file.path != MANIFEST and file not in ours]
+        if foreign and not overwrite:
             raise ShardfeedError(
                 f"{store.where()} holds {listed(foreign)}, which publish did not write as it is now. Move that away."
             )

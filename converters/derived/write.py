@@ -11,11 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardfeed.converters.destination.claim import Destination
-from shardfeed.converters.destination.driver import Driver, run_jobs
-from shardfeed.converters.destination.overlap import Input, inputs_of
+from shardfeed.converters.destination.driver import Driver
+from shardfeed.converters.destination.overlap import inputs_of
 from shardfeed.converters.destination.receipts import Receipt
 from shardfeed.converters.executors.local import local_executor
 from shardfeed.converters.options import Limits
+from shardfeed.converters.progress import run_jobs
+from shardfeed.converters.source import Input
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format import index

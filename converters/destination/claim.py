@@ -25,6 +25,10 @@ from .contents import TABLES, file_sizes, is_note
 from .receipts import Receipt
 
 
+class ClaimLostError(ShardfeedError):
+    """Another run has taken the place over."""
+
+
 class OccupiedError(ShardfeedError):
     """The destination holds something that only --overwrite may replace."""
 
@@ -72,7 +76,7 @@ class Destination:
         )
 
     def lost(self) -> ShardfeedError:
-        return ShardfeedError(
+        return ClaimLostError(
             f"Another conversion has taken over or finished {self.store.where()}. "
             "Wait for it to end, and run this again."
         )
@@ -97,14 +101,13 @@ class Destination:
 
     def receipt(self, number: int) -> Receipt:
         name = self._note(f"{number:06d}.receipt")
-        for _ in range(self.store.retry.attempts):
-            try:
-                if receipt := Receipt.from_bytes(self.store.read(name)):
-                    return receipt
-            except MissingError:
-                raise self.lost() from None
-        self.store.delete([name])
-        raise DataError(f"{self.store.where(name)} is damaged. Run this again, and its shard will be redone.")
+        try:
+            return self.store.until_sound(lambda: Receipt.from_bytes(self.store.read(name)))
+        except MissingError:
+            raise self.lost() from None
+        except DataError:
+            self.store.delete([name])
+            raise DataError(f"{self.store.where(name)} is damaged. Run this again, and its shard is redone.") from None
 
     def save_damage(self, damage: list[Damage]) -> str:
         """Keep the list of bad records for the user to read, and say where."""
@@ -146,23 +149,27 @@ class Destination:
         self.store.delete(name for name in names if is_note(name) or (SHARD_PATH.fullmatch(name) and name not in kept))
         self.store.delete([CLAIM])
 
+    def check_claim(self) -> None:
+        def check() -> None:
+            if not self.is_ours() or (self.vouched is not None and self._vouched() != self.vouched):
+                raise self.lost()
+
+        # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
+        replace(self.store.retry, attempts=3).run(check, ClaimLostError)
+
     def _claimed(self) -> Any:
-        for _ in range(self.store.retry.attempts):
+        """The recipe that holds the claim, or None."""
+
+        def read() -> Any:
             try:
                 return json.loads(self.store.read(CLAIM))
-            except MissingError:
-                return None
-            except ValueError:  # perhaps garbled on the way
-                continue
-        return {}
+            except ValueError:
+                raise DataError("The claim is garbled.") from None
 
-    def check_claim(self) -> None:
-        # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
-        if not any(self._claimed() == self.recipe and self._still_vouched() for _ in range(3)):
-            raise self.lost()
-
-    def _still_vouched(self) -> bool:
-        return self.vouched is None or self._vouched() == self.vouched
+        try:
+            return self.store.until_sound(read)
+        except (MissingError, DataError) as error:
+            return None if isinstance(error, MissingError) else {}
 
     def _vouched(self) -> bytes | None:
         try:

@@ -60,9 +60,8 @@ class Contents:
         in_release = {shard.path for shard in self.manifest.shards} if self.manifest else set()
         if self.manifest and self.manifest.adopted and not mending:
             return set()
-        return in_release | (
-            {name for name in self.sizes if SHARD_PATH.fullmatch(name)} if CLAIM in self.sizes else set()
-        )
+        unfinished = filter(SHARD_PATH.fullmatch, self.sizes) if CLAIM in self.sizes else ()
+        return in_release.union(unfinished)
 
     def _why_kept(self, linked: bool) -> str:
         if linked:

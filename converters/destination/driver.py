@@ -1,13 +1,13 @@
 """The course of every command that writes a release's shards: check, claim or resume, write, swap, tidy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from shardfeed.converters.executors.local import Executor
-from shardfeed.converters.progress import phase
+from shardfeed.converters.results import NothingLeftError
+from shardfeed.converters.source import Input
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.format.manifest import MANIFEST, Manifest, StoredFile
 from shardfeed.shards.release import Release
@@ -19,11 +19,7 @@ from shardfeed.shards.tools.verify import fault_of
 from . import swap
 from .claim import Destination, OccupiedError
 from .contents import Contents, is_note
-from .overlap import Input, check_apart, check_harmless
-
-
-class NothingLeftError(DataError):
-    """No sample can be written, so there is no work worth resuming."""
+from .overlap import check_apart, check_harmless
 
 
 class Driver(ABC):
@@ -160,13 +156,3 @@ class Driver(ABC):
             f"{self.out.where()} has no room for both the old release and the new one. {error} --overwrite keeps the "
             "old one until the new one is complete, and it is still whole. Make room, or delete it yourself first."
         )
-
-
-def run_jobs(
-    title: str, samples: dict[int, int], job: Callable[[int], Callable[[], Any]], executor: Executor, progress: bool
-) -> Generator[tuple[int, Any], None, None]:
-    """Run `job(number)` for each shard in `samples`, which has their sizes, and yield the results as they come."""
-    with phase(title, sum(samples.values()), progress) as advance:
-        for number, result in executor(((number, job(number)) for number in samples), len(samples)):
-            advance(samples[number])
-            yield number, result

@@ -10,8 +10,8 @@ import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
+from shardfeed.converters.source import Input
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.manifest import MANIFEST, Manifest
 from shardfeed.shards.release import Release
@@ -19,13 +19,6 @@ from shardfeed.shards.storage.faults import DeniedError
 from shardfeed.shards.storage.folder import FolderStore
 from shardfeed.shards.storage.retry import MissingError
 from shardfeed.shards.storage.store import UNFINISHED, Address, Store
-
-
-class Input(NamedTuple):
-    """A file or folder that a command reads."""
-
-    store: Store
-    name: str = ""
 
 
 def inputs_of(release: Release) -> list[Input]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardfeed.converters.options import Limits
 from shardfeed.converters.source import Damage
+from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.fields import Field
 from shardfeed.shards.format.manifest import Shard
 from shardfeed.shards.format.writer import WrittenShard
@@ -39,14 +40,12 @@ class Receipt:
         return hashlib.sha256(body).digest() + body
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Receipt | None":
-        """None if the receipt is damaged."""
+    def from_bytes(cls, data: bytes) -> "Receipt":
         if hashlib.sha256(memoryview(data)[32:]).digest() != data[:32]:
-            return None
+            raise DataError("A receipt is damaged.")
         end = data.index(b"\n", 32)
         notes = json.loads(data[32:end])
         fields = {n: Field(f["kind"], f["dtype"], tuple(f["extensions"])) for n, f in notes["fields"].items()}
         written = WrittenShard(Shard(**notes["shard"]), fields, pa.ipc.open_stream(data[end + 1 :]).read_all())
-        return cls(
-            written, [Damage(*damage) for damage in notes["damage"]], notes["source_digest"], Limits(**notes["limits"])
-        )
+        damage = [Damage(key, reason) for key, reason in notes["damage"]]
+        return cls(written, damage, notes["source_digest"], Limits(**notes["limits"]))

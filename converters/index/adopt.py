@@ -1,8 +1,6 @@
 """`index`: making a release of plain tar shards where they are, without rewriting them."""
 
-import hashlib
 import logging
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -14,22 +12,21 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from shardfeed.converters.catalog import each, identity_names, index_rows, key_of
-from shardfeed.converters.conversion.job import AllDamagedError, Converted, DamagedSourceError, checked_catalog
+from shardfeed.converters.catalog import checked_catalog, each_entry, identity_names, index_rows, key_of
 from shardfeed.converters.conversion.prepare import check_size, validated
 from shardfeed.converters.conversion.shard_task import too_large
 from shardfeed.converters.destination.contents import tables_of
-from shardfeed.converters.destination.driver import run_jobs
 from shardfeed.converters.destination.overlap import check_harmless
 from shardfeed.converters.destination.swap import STAGED, swap
 from shardfeed.converters.executors.local import local_executor
 from shardfeed.converters.options import Limits, Reading
-from shardfeed.converters.progress import phase
+from shardfeed.converters.progress import phase, run_jobs
+from shardfeed.converters.results import AllDamagedError, Converted, DamagedSourceError
 from shardfeed.converters.source import Damage
+from shardfeed.converters.sources.webdataset import tars
 from shardfeed.converters.sources.webdataset.source import WebDatasetSource
 from shardfeed.converters.watch import watching
 from shardfeed.shards.errors import DataError, ShardfeedError, check_choice, check_integer, listed
-from shardfeed.shards.format.fields import Member
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import MANIFEST, SKIPPED, Shard
 from shardfeed.shards.format.seal import seal
@@ -67,17 +64,14 @@ def index(
     check_choice("on_error", on_error, ("fail", "skip"))
     layout = {"run_length": check_integer("run_length", run_length), "block_size": parse_size("block_size", block_size)}
     limits = Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting)
-    reading, shown = (
-        Reading(identity_from=identity_from, limits=limits),
-        sys.stderr.isatty() if progress is None else progress,
-    )
+    reading = Reading(identity_from=identity_from, limits=limits)
     store = open_store(out, storage_options, Retry(attempts))
     source = WebDatasetSource.at(shards, reading, partial(open_store, options=storage_options, retry=Retry(attempts)))
     paths = source.paths_from(store)
     _check_destination(store, source, overwrite)
     _warn_if_owned(source, store)
 
-    with phase("Listing the shards", None, shown):
+    with phase("Listing the shards", None, progress):
         catalog = checked_catalog(source.catalog())
     bounds = np.searchsorted(as_numpy(catalog.entries["_shard"]), np.arange(len(paths) + 1)).tolist()
     samples = {number: end - start for number, (start, end) in enumerate(pairwise(bounds)) if end > start}
@@ -86,7 +80,7 @@ def index(
         entries = catalog.entries.take(np.arange(bounds[number], bounds[number + 1]))
         return partial(_adopt, source.for_entries(entries), number, paths[number], entries, bounds[number])
 
-    results = dict(watching(run_jobs("Checking", samples, job, local_executor(workers), shown), catalog))
+    results = dict(watching(run_jobs("Checking", samples, job, local_executor(workers), progress), catalog))
     parts = [results[number][0] for number in sorted(results) if results[number][0].shard.samples]
     damage = sorted([*catalog.damage, *(item for _, bad in results.values() for item in bad)], key=Damage.order)
     if not parts:
@@ -141,16 +135,13 @@ def _adopt(
     source: WebDatasetSource, number: int, path: str, entries: pa.Table, first: int
 ) -> tuple[WrittenShard, list[Damage]]:
     table, kept, damage, limits = MemberTable(), np.zeros(len(entries), bool), [], source.reading.limits
-    for row, entry in enumerate(each(entries)):
+    for row, entry in enumerate(each_entry(entries)):
         try:
             if reason := too_large(entry, limits):
                 raise DataError(reason)
             stored = list(source.members(entry))
             check_size((content for _, content, _ in stored), limits)
-            members = [
-                (field, content if isinstance(content, Member) else validated(content, limits), offset)
-                for field, content, offset in stored
-            ]
+            members = [(field, validated(content, limits), offset) for field, content, offset in stored]
         except DataError as error:
             damage.append(Damage(entry["source_key"], str(error)))
             continue
@@ -159,9 +150,6 @@ def _adopt(
         kept[row] = True
 
     store, name = source.shards[number]
-    digest, size = hashlib.sha256(), 0
-    for piece in store.stream(name):
-        digest.update(piece)
-        size += len(piece)
+    size = tars.StoredFile(store, name).stat.size
     rows = table.beside(index_rows(entries, [key_of(first + row) for row in range(len(entries))])).filter(kept)
-    return WrittenShard(Shard(path, size, digest.hexdigest(), len(rows)), table.fields, rows), damage
+    return WrittenShard(Shard(path, size, store.sha256(name), len(rows)), table.fields, rows), damage

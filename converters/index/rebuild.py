@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from shardfeed.converters.catalog import identity_names
-from shardfeed.converters.destination.driver import run_jobs
 from shardfeed.converters.destination.overlap import check_harmless
 from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.progress import run_jobs
 from shardfeed.converters.sources.webdataset import tars
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format import index
@@ -102,6 +102,5 @@ def _scan(
     columns = {name: index.SAMPLE_COLUMNS[name] for name in ("key", "source_key", "identity", "group", "position")}
     columns |= {name: pa.type_for_alias(kind) for name, kind in user_columns.items()}
     names = pa.Table.from_pylist(rows, pa.schema({"identity": pa.int64(), "identity_name": pa.string()}))
-    return WrittenShard(
-        shard, table.fields, table.beside(pa.Table.from_pylist(rows, pa.schema(columns)))
-    ), identity_names(names)
+    own = table.beside(pa.Table.from_pylist(rows, pa.schema(columns)))
+    return WrittenShard(shard, table.fields, own), identity_names(names)

@@ -14,7 +14,8 @@ import pyarrow as pa
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch
-from shardfeed.kinds import depth as planes
+from shardfeed.kinds.depth import Depth, depth_member
+from shardfeed.kinds.mask import Mask
 from shardfeed.shards.codecs import arrays, images
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.format.fields import Member
@@ -118,16 +119,16 @@ class Co3dSource:
         depth_name, mask_name = _depth_names(name)
         stored, fields = store.read(depth_name), {}
         images.validate(stored, self.reading.limits.max_pixels)
-        depth = np.nan_to_num(planes.decode_depth(stored), nan=0, posinf=0, neginf=0)
+        depth = np.nan_to_num(Depth().value_of(stored, self.reading.limits.max_record_size), nan=0, posinf=0, neginf=0)
         if store.stat(mask_name):
             extension, width, height = images.validate(stored := store.read(mask_name), self.reading.limits.max_pixels)
             if (height, width) != depth.shape:
                 raise DataError("its mask has another size")
-            depth[planes.decode_mask(stored) <= 128] = 0
-            fields["mask"] = Member(stored, "mask", extension, "uint8", width, height)
+            depth[images.decode_plane(stored) <= 128] = 0
+            fields["mask"] = Member(stored, Mask.name, extension, "uint8", width, height)
         if (limit := np.percentile(depth, 98)) > 0:
             depth[depth > limit] = 0
-        return {"depth": planes.encode_depth(depth), **fields}
+        return {"depth": depth_member(depth), **fields}
 
 
 def _depth_names(name: str) -> tuple[str, str]:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Source
-from shardfeed.converters.sources.lmdb import database as lmdb_database
+from shardfeed.converters.sources.lmdb import database
 from shardfeed.converters.sources.lmdb.database import LmdbSource
 from shardfeed.converters.sources.lmdb.multi_key import MultiResolutionSource, OcrSource, Sr3Source
 from shardfeed.converters.sources.lmdb.single_key import CaffeSource, Folder2LmdbSource, ImagesSource
-from shardfeed.converters.sources.recordio import framing as recordio_framing
+from shardfeed.converters.sources.recordio import framing
 from shardfeed.converters.sources.recordio.source import RecordIOSource
-from shardfeed.converters.sources.table import files as table_files
+from shardfeed.converters.sources.table.files import TABLE_SUFFIXES
 from shardfeed.converters.sources.table.source import TableSource
-from shardfeed.converters.sources.webdataset import source as webdataset
+from shardfeed.converters.sources.webdataset.source import TAR_SUFFIXES, WebDatasetSource, expand
 from shardfeed.converters.watch import unreadable
 from shardfeed.shards.errors import ShardfeedError, check_choice, listed
 from shardfeed.shards.storage.locations import Location, is_url, split_location
@@ -75,7 +75,7 @@ def open_source(location: Location, reading: Reading, open_store: OpenStore) -> 
 
 def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -> Source:
     if format == "webdataset":
-        return webdataset.WebDatasetSource.at(location, reading, open_store)
+        return WebDatasetSource.at(location, reading, open_store)
     folder, name = split_location(location)
     if format == "verification":
         return VerificationSource(open_store(folder), name, reading)
@@ -104,7 +104,7 @@ def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -
 def _format_of(location: str, open_store: OpenStore) -> str:
     name = split_location(location)[1].lower()
     path = Path(os.path.expanduser(location))
-    if location.startswith("pipe:") or (name.endswith(webdataset.SUFFIXES) and not os.path.isdir(path)):
+    if location.startswith("pipe:") or (name.endswith(TAR_SUFFIXES) and not os.path.isdir(path)):
         return "webdataset"
     if is_url(location):
         return "verification" if name.endswith(".bin") else "webdataset" if "{" in name else "recordio"
@@ -120,13 +120,13 @@ def _format_of(location: str, open_store: OpenStore) -> str:
         raise ShardfeedError(f"The source {path} is neither a file nor a folder. Save its content to a file first.")
     with open(path, "rb") as file:
         start = file.read(512)
-    if start.startswith(recordio_framing.MAGIC) or name.endswith(".rec"):
+    if start.startswith(framing.MAGIC) or name.endswith(".rec"):
         return "recordio"
-    if start.startswith(lmdb_database.MAGIC, lmdb_database.MAGIC_AT) or name.endswith((".mdb", ".lmdb")):
+    if start.startswith(database.MAGIC, database.MAGIC_AT) or name.endswith((".mdb", ".lmdb")):
         return "lmdb"
     if start.startswith(b"ustar", 257):
         return "webdataset"
-    if name.endswith(table_files.SUFFIXES) or start.startswith(b"PAR1"):
+    if name.endswith(TABLE_SUFFIXES) or start.startswith(b"PAR1"):
         return "table"
     if name.endswith(".bin") or start.startswith(b"\x80"):
         return "verification"
@@ -141,7 +141,7 @@ def _format_of_folder(path: Path) -> str:
         return "lmdb"
     if any(name.endswith(".rec") for name in names):
         return "recordio"
-    if any(name.endswith(webdataset.SUFFIXES) for name in names):
+    if any(name.endswith(TAR_SUFFIXES) for name in names):
         # Often an archive is left beside what was unpacked from it.
         if image := next(filter(is_image_name, islice(walk(path), 1000)), None):
             raise ShardfeedError(
@@ -163,7 +163,7 @@ def _format_of_folder(path: Path) -> str:
 
 
 def _files(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    if not (found := webdataset.expand(str(pattern), suffixes)):
+    if not (found := expand(str(pattern), suffixes)):
         raise ShardfeedError(f"No {suffixes[0]} file matches {pattern}. Check the path.")
     return sorted(map(Path, found), key=lambda path: naturally(path.name))
 
@@ -183,8 +183,8 @@ def _open_lmdb(path: Path, format: str, reading: Reading) -> LmdbSource:
     sources = [layout(path, reading) for layout in _LAYOUTS if format in ("lmdb", layout.format)]
     if format != "lmdb":
         return sources[0]
-    with lmdb_database.opened(path) as database:
-        items = database.ends(32)
+    with database.opened(path) as opened:
+        items = opened.ends(32)
         if not items:
             raise ShardfeedError(f"{path} holds no keys. Check the path.")
         for source in sources:

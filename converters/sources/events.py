@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch, unreadable
-from shardfeed.kinds import events
+from shardfeed.kinds.boxes import BOX_RECORD
+from shardfeed.kinds.events import events_member
 from shardfeed.shards.codecs import arrays, images
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.system.sizes import check_unpacked
@@ -93,7 +94,7 @@ class EventsSource:
                 boxes = self._boxes(folder, frames.shape)
                 for entry in some:
                     try:
-                        fields = {"events": events.encode(frames[entry["position"]])}
+                        fields = {"events": events_member(frames[entry["position"]])}
                     except OSError as error:
                         if error.errno:
                             raise unreadable(folder / self.variant, error) from None
@@ -115,10 +116,9 @@ class EventsSource:
             labelled = np.isin(positions, list(self._boxes(folder, frames.shape)))
         path = folder.relative_to(self.root)
         *split, name = [portable(part) for part in path.parts or [folder.name]]
+        prefix = "/".join([*split, name])
         columns = {
-            "source_key": pa.array(
-                [f"{'/'.join([*split, name])}/{position}" for position in range(count)], pa.string()
-            ),
+            "source_key": pa.array([f"{prefix}/{position}" for position in range(count)], pa.string()),
             "size": np.full(count, size // max(count, 1)),
             "group": np.full(count, group),
             "position": positions,
@@ -176,9 +176,9 @@ class EventsSource:
         content, frames = map(self._load, files)
         try:
             given, firsts = content["labels"], content["objframe_idx_2_label_idx"].astype(np.int64)
-            boxes = np.zeros(len(given), events.BOXES)
+            boxes = np.zeros(len(given), BOX_RECORD)
             stand_ins = {"objectness": given["class_confidence"], "track_id": -1}
-            for name in events.BOXES.names or ():
+            for name in BOX_RECORD.names or ():
                 boxes[name] = stand_ins[name] if name in stand_ins and name not in given.dtype.names else given[name]
         except (LookupError, ValueError, TypeError) as error:
             raise DataError(f"labels.npz lacks a part ({error})") from None
@@ -194,7 +194,5 @@ class EventsSource:
 def _fit(boxes: NDArray[Any], size: tuple[int, ...], shrink: int) -> None:
     """Clamp to the sensor, and scale to the frames."""
     for corner, extent, side in (("y", "h", size[0]), ("x", "w", size[1])):
-        near, far = (
-            np.clip(at, 0, side * shrink - 1) / shrink for at in (boxes[corner], boxes[corner] + boxes[extent])
-        )
+        near, far = np.clip([boxes[corner], boxes[corner] + boxes[extent]], 0, side * shrink - 1) / shrink
         boxes[corner], boxes[extent] = near, np.minimum(far, side - 1) - near

@@ -45,9 +45,8 @@ def load(data: bytes, max_nesting: int) -> Any:
 
 def plain_pair(data: bytes | memoryview) -> tuple[slice, int] | None:
     """Where the bytes lie, and the number, if `data` is the pickle of such a pair. `load` takes ten times as long."""
-    if (start := _PAIR_START.match(data)) and (
-        end := _PAIR_END.fullmatch(data, start.end() + int.from_bytes(start[1], "little"))
-    ):
+    start = _PAIR_START.match(data)
+    if start and (end := _PAIR_END.fullmatch(data, start.end() + int.from_bytes(start[1], "little"))):
         number = int.from_bytes(end[1] or end[2] or end[3], "little", signed=bool(end[3]))
         return slice(start.end(), end.start()), number
     return None

@@ -34,9 +34,7 @@ class VerificationSource:
         numbers = np.arange(len(pictures))
         columns = {
             "source_key": pa.array(numbers).cast(pa.string()),
-            "size": [
-                len(picture) if isinstance(picture, bytes) else getattr(picture, "size", 0) for picture in pictures
-            ],
+            "size": [len(each) if isinstance(each, bytes) else getattr(each, "size", 0) for each in pictures],
             "group": numbers // 2,
             "position": numbers % 2,
             "same": np.repeat(flags, 2),

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardfeed.kinds.kind import decode_member
-from shardfeed.pipelines.workers.decoded_cache import DecodedCache
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.table import KINDS, kind_called
+from shardfeed.pipelines.pixels.decoder import Decoder, Encoded
 from shardfeed.shards.cache.settings import CacheSettings
-from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.fields import METADATA
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
 from shardfeed.shards.storage.retry import Retry
 from shardfeed.shards.system.sizes import parse_size
 
+from .decoded_cache import DecodedCache
 from .view import View
 
 
@@ -52,6 +54,8 @@ class Dataset:
         max_record_size: int | str | None = None,
     ) -> None:
         self._view = View(Release(open_store(url, storage_options, Retry(attempts, retry_delay, timeout))))
+        for kind in self.fields.values():
+            kind_called(kind)  # a later shardfeed may have written another
         if release_id is not None:
             self._view.release.check_id(release_id)
         self._max_record_size = self._view.release.manifest.max_record_size
@@ -65,29 +69,21 @@ class Dataset:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """One sample, decoded: an image is a uint8 tensor [3, H, W]. `identity` and `label` are -1 if it has none."""
-        from shardfeed.kinds.boxes import as_rows
         from shardfeed.pipelines.device.tensors import as_tensor
-        from shardfeed.pipelines.pixels.lazy import undecodable
 
         if not -len(self) <= (row := operator.index(row)) < len(self):
             raise RowError(f"There is no sample {row}: {self._view.name} has {len(self):,}.")
         release, rows = self._view.release, self._view.stored(np.array([row % len(self)]))
-        kinds = {name: kind for name, kind in self.fields.items() if name != METADATA}
+        kinds = {name: KINDS[kind] for name, kind in self.fields.items() if name != METADATA}
+        reader, keys = release.reader(release.index.array("shard")[rows].tolist()), release.index.keys(rows)
         sample: dict[str, Any] = {}
-        for name, [data] in (
-            release.reader(release.index.array("shard")[rows].tolist())
-            .read({name: release.locate(name, rows) for name in kinds})
-            .items()
-        ):
-            if data is not None:
-                try:
-                    value = decode_member(kinds[name], data, self._max_record_size)
-                except DataError as error:
-                    raise undecodable(name, release.index.keys(rows), 0, error) from None
-                value = as_tensor(as_rows(value) if kinds[name] == "boxes" else value)
-                sample[name] = value.movedim(-1, 0) if kinds[name] == "image" else value
+        for name, members in reader.read({name: release.locate(name, rows) for name in kinds}).items():
+            if members[0] is not None:
+                value = Decoder(Encoded(name, kinds[name], self._max_record_size), members, keys).value(0)
+                value = as_tensor(kinds[name].collate(name, [value], list)[name][0])
+                sample[name] = value.movedim(-1, 0) if isinstance(kinds[name], Image) else value
         numbers = {name: int(release.index.array(name)[rows[0]]) for name in ("identity", "label")}
-        return sample | {"key": release.index.keys(rows)[0]} | numbers
+        return sample | {"key": keys[0]} | numbers
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} samples: {self._view.name}>"
@@ -104,13 +100,13 @@ class Dataset:
 
     @property
     def num_classes(self) -> int:
-        """Every label is below this. A view has its release's, so that a classifier's head fits them all."""
+        """Every label is below this. A view reports the whole release's number, so that one classifier fits all."""
         return self._view.release.manifest.counts["classes"]
 
     @property
     def fields(self) -> dict[str, str]:
         """The kind of each field."""
-        return {name: field.kind for name, field in self._view.release.manifest.fields.items()}
+        return self._view.kinds
 
     @property
     def release_id(self) -> str:

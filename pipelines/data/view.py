@@ -42,6 +42,10 @@ class View:
         return values if self._rows is None else values[self._rows]
 
     @property
+    def kinds(self) -> dict[str, str]:
+        return self.release.manifest.kinds
+
+    @property
     def run_length(self) -> int:
         return self.release.manifest.layout["run_length"]
 

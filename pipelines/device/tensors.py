@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from shardfeed.kinds.image import Image
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.pixels.native import BFLOAT16
 
@@ -29,9 +30,7 @@ def arranged(batch: Batch) -> Batch:
     """Images as [..., C, H, W], and groups along a dimension of their own if the plan says so. No bytes move."""
     if shape := batch.layout.shape:
         batch.update({name: _folded(batch[name], *shape) for name in batch if name not in batch.layout.of_groups})
-    for name, kind in batch.kinds.items():
-        if kind == "image" and name in batch:
-            batch[name] = batch[name].movedim(-1, -3)
+    batch.update({name: batch[name].movedim(-1, -3) for name in batch.fields_of(Image)})
     return batch
 
 

@@ -1,11 +1,11 @@
-"""Calling one stage."""
+"""What a stage is, how it is named, and how it is called."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, dataclass_transform
 
 from shardfeed.pipelines.batch import Batch
-from shardfeed.pipelines.pixels.lazy import StageFailure
+from shardfeed.pipelines.trace import StageFailure, current_trace
 from shardfeed.shards.errors import ShardfeedError
 
 from .draws import Draws
@@ -33,13 +33,14 @@ def is_fused(stage: Stage) -> bool:
 def apply(name: str, stage: Stage, batch: Batch, random: Draws) -> Batch:
     if not is_fused(stage):
         batch.realise()
-    batch.stage, batch.current = name, None
+    trace = current_trace()
+    trace.stage, trace.sample = name, None
     try:
         result = stage(batch, random)
     except (ShardfeedError, StageFailure):
         raise
     except Exception as error:
-        raise StageFailure(name, batch.current) from error
+        raise StageFailure(name, trace.sample) from error
     if not isinstance(result, dict):
         raise ShardfeedError(f"The stage {name} returned {type(result).__name__}. A stage must return the batch.")
     return result if isinstance(result, Batch) else batch.with_entries(result)

@@ -1,28 +1,25 @@
-"""The five ways to move pixels about. Every geometric stage is made of them, so all kinds of field follow alike.
+"""The five ways to move pixels. Every geometric stage is made of them, and each kind of field knows how to follow.
 
 A pixel's centre has whole-number coordinates (x, y), as in OpenCV.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
+from shardfeed.kinds.kind import Array, Move, Size
 from shardfeed.shards.codecs.resampling import resize
 
 from .native import mirror
-
-Array = NDArray[Any]
-Size = tuple[int, int]  # height, width
 
 _SAME = np.eye(3)
 _OPENCV_TYPES = (np.dtype("u1"), np.dtype("u2"), np.dtype("f4"))
 
 
 class Crop(NamedTuple):
-    """What lies outside the image becomes zero."""
+    """Where the crop reaches past the image, it is filled with zeros."""
 
     top: int
     left: int
@@ -84,6 +81,8 @@ class Scale(NamedTuple):
 
 
 class Mirror(NamedTuple):
+    """Flip left to right."""
+
     def size(self, before: Size) -> Size:
         return before
 
@@ -98,7 +97,7 @@ class Mirror(NamedTuple):
 
 
 class Turn(NamedTuple):
-    """By a quarter."""
+    """Rotate by 90 degrees."""
 
     clockwise: bool
 
@@ -121,7 +120,7 @@ class Turn(NamedTuple):
 
 
 class Rotate(NamedTuple):
-    """Anticlockwise, about the pixel (width // 2, height // 2)."""
+    """Rotate anticlockwise, about the pixel (width // 2, height // 2)."""
 
     degrees: float
 
@@ -143,27 +142,8 @@ class Rotate(NamedTuple):
         return np.vstack([pixels, [0, 0, 1]]), _SAME
 
 
-# `image` and `plane` move pixels. `matrices` say what that does to pixel coordinates and to the camera's axes.
-Move = Crop | Scale | Mirror | Turn | Rotate
 Moves = Sequence[Move]
-
-
-def moved(picture: Array, kind: str, move: Move) -> Array:
-    if kind == "events":
-        return np.stack([move.plane(channel) for channel in picture])
-    return move.image(picture) if kind == "image" else move.plane(picture)
 
 
 def centre_crop(size: Size, height: int, width: int) -> Crop:
     return Crop((size[0] - height) // 2, (size[1] - width) // 2, height, width)
-
-
-def move_intrinsics(intrinsics: Array, move: Move, size: Size) -> Array:
-    pixels, camera = move.matrices(size)
-    return np.asarray(pixels @ intrinsics @ camera.T, intrinsics.dtype)
-
-
-def move_extrinsics(extrinsics: Array, move: Move, size: Size) -> Array:
-    moved = extrinsics.copy()
-    moved[:3] = move.matrices(size)[1] @ extrinsics[:3]
-    return moved

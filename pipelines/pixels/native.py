@@ -1,17 +1,20 @@
-"""From bytes to floats, mirroring, and turning hues."""
+"""From bytes to floats, mirroring, and turning hues.
+
+Each runs in C where that was built and the CPU has AVX2, and else in a slower twin that gives the same bits.
+"""
 
 from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+
+from shardfeed.kinds.kind import Array
 
 try:
     from . import _pixels as compiled
 except ImportError:
     compiled = None  # type: ignore[assignment]
 
-Array = NDArray[Any]
 
 # NumPy has no such type. Its bits travel under this one, until they become a tensor.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])

@@ -25,6 +25,7 @@ from shardfeed.shards.system.children import Child
 from shardfeed.shards.system.sizes import format_size
 from shardfeed.shards.system.temporary import TemporaryFolder, temporary_folder
 
+from .planner import Share
 from .ranks import local_ranks
 
 # Read-ahead beyond the window: enough to hide a bucket's latency, if the cache has the room.
@@ -33,7 +34,7 @@ _RESTARTS = 3
 _log = logging.getLogger("shardfeed")
 
 
-class Caching:
+class CacheClient:
     """Serves one loader, pass after pass."""
 
     def __init__(self, release: Release, settings: CacheSettings, costs: Costs) -> None:
@@ -57,28 +58,27 @@ class Caching:
             for name in ("_units", "_unit_size"):
                 vars(self).pop(name, None)
 
-    def check(self, plan: Plan, rank: int, world_size: int) -> None:
+    def check(self, share: Share) -> None:
         size = self._settings.size
-        if self._wanted(plan) and size and (needed := sum(self._windows(plan, rank, world_size).values())) > size:
+        if self._wanted(share.plan) and size and (needed := sum(self._windows(share).values())) > size:
             raise ShardfeedError(
                 f"This rank's window and read-ahead need {format_size(needed)}, but cache_size is {format_size(size)}. "
                 "Raise cache_size, or lower window."
             )
 
-    def begin(
-        self, plan: Plan, rank: int, world_size: int, rows: Callable[[int], Integers], start: int, depth: int
-    ) -> None:
+    def begin(self, share: Share, rows: Callable[[int], Integers], start: int, depth: int) -> None:
         """`rows(step)` are the release's rows that this rank reads in a step."""
         self._passes += 1
-        self._schedule, self._ready = None, math.inf
+        plan, self._schedule, self._ready = share.plan, None, math.inf
         if not self._wanted(plan):
             if self._release.store.remote and self._fields and self._passes > 1:
                 self._warn(
+                    "no cache",
                     f"Every epoch fetches {self._release.store.where()} again, sample by sample. Pass cache= to the "
-                    "Dataset if it fits a local disk, or else window= to the sampler."
+                    "Dataset if it fits a local disk, or else window= to the sampler.",
                 )
             return
-        windows = self._windows(plan, rank, world_size)
+        windows = self._windows(share)
         by_step = [np.unique(self._units.of_row[rows(step)]) for step in range(start, len(plan))]
         units, firsts, lasts = visits(by_step, start, plan.window.steps if plan.window and windows else math.inf)
         ahead = _AHEAD_UNITS * self._unit_size if windows else math.inf
@@ -131,8 +131,9 @@ class Caching:
         asked = self._settings.folder or self._settings.size
         return bool(self._fields and (asked or (store.remote and (plan.window or not store.serves_ranges))))
 
-    def _windows(self, plan: Plan, rank: int, world_size: int) -> dict[str, int]:
+    def _windows(self, share: Share) -> dict[str, int]:
         """The bytes that each of this rank's streams keeps in the cache, under names that other ranks share."""
+        plan, rank, world_size = share.plan, share.rank, share.world_size
         if not plan.window or not self._release.store.serves_ranges:
             return {}
         used, streams = int(self._units.sizes.sum()), plan.window.streams
@@ -158,18 +159,21 @@ class Caching:
         sizes = f"An epoch reads from {format_size(needed)}, but the cache holds {format_size(self._size)}."
         if not self._release.store.serves_ranges:
             self._warn(
+                "no ranges",
                 f"{sizes} The server sends only whole shards, so it will send them many times. "
-                "Raise cache_size, or serve the release with Range support."
+                "Raise cache_size, or serve the release with Range support.",
             )
         elif not windows:
             self._warn(
+                "no window",
                 f"{sizes} The rest is fetched sample by sample, again in every epoch. "
-                "Raise cache_size, or pass window= to the sampler to fetch whole blocks once an epoch."
+                "Raise cache_size, or pass window= to the sampler to fetch whole blocks once an epoch.",
             )
         elif plan.rows.size < len(plan.columns) / 2:
             self._warn(
+                "sparse plan",
                 f"{sizes} The plan uses less than half of the blocks that it fetches, so over the epochs each byte is "
-                'fetched many times for one use. Pass cover="samples" or more batches, or leave window out.'
+                'fetched many times for one use. Pass cover="samples" or more batches, or leave window out.',
             )
 
     def _send_schedule(self) -> None:
@@ -207,11 +211,11 @@ class Caching:
         if message.refusal:
             raise ShardfeedError(message.refusal)
         if message.warning:
-            self._warn(message.warning)
+            self._warn("cannot write", message.warning)
         if message.number == schedule.number:
             self._ready = max(self._ready, message.ready)
 
-    def _warn(self, message: str) -> None:
-        if (kind := message[-40:]) not in self._warned:
-            self._warned.add(kind)
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
             _log.warning(message)

@@ -15,10 +15,11 @@ from shardfeed.samplers.plan import Step
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.reader import UnreadableError
 
-from .cache_client import Caching
+from .cache_client import CacheClient
+from .planner import Share
 from .pool import Pool
 from .replacer import Replacer
-from .tasks import Share, Tasks
+from .tasks import Tasks
 
 # The trainer's work leaves the CPU's caches cold for ours, so a task that is made alone costs twice as much.
 _TASKS_AT_ONCE = 8
@@ -31,13 +32,13 @@ class _Submitted(NamedTuple):
 
 
 @dataclass
-class Feed:
+class Dispatcher:
     """Lives as long as its pool. Near a pass's end the workers go on with the next epoch, so that they never idle."""
 
     view: View
     tasks: Tasks
     pool: Pool
-    caching: Caching
+    cache: CacheClient
     replacer: Replacer | None
     costs: Costs
     _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
@@ -48,22 +49,21 @@ class Feed:
         if start or any(each.share is not share for each in self._submitted.values()):
             self._discard()
         self._made.clear()  # they name the cache of the pass before
-        plan, _, rank, world_size, _ = share
-        self.caching.begin(plan, rank, world_size, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
-        for number in range(start, len(plan)):
+        self.cache.begin(share, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
+        for number in range(start, len(share.plan)):
             if (share.epoch, number) not in self._submitted:
                 began = time.perf_counter()
-                self.caching.ready(number, wait=True)
+                self.cache.ready(number, wait=True)
                 self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
                 self._fill(share, number, None)
             batch = self._take(share, number)
-            self.caching.done(number + 1)
+            self.cache.done(number + 1)
             self._fill(share, number + 1, following(number))  # before the trainer leaves us for its own work
             yield batch
 
     def _fill(self, share: Share, first: int, following: Share | None) -> None:
         for number in range(first + len(self._submitted), first + self.pool.capacity):
-            if number < len(share.plan) and self.caching.ready(number, wait=False):
+            if number < len(share.plan) and self.cache.ready(number, wait=False):
                 self._submit(share, number)
             elif following and 0 <= number - len(share.plan) < len(following.plan) and self._may_begin(following):
                 self._submit(following, number - len(share.plan))
@@ -72,23 +72,23 @@ class Feed:
 
     def _may_begin(self, following: Share) -> bool:
         """There may be no next epoch, so it must not cost a download."""
-        return not self.view.release.store.remote or self.caching.holds_all(following.fields)
+        return not self.view.release.store.remote or self.cache.holds_all(following.fields)
 
     def _submit(self, share: Share, number: int) -> None:
         if (share.epoch, number) not in self._made:
             steps = {n: share.step(n) for n in range(number, len(share.plan))[:_TASKS_AT_ONCE]}
-            self._made = {(share.epoch, n): (step, self.tasks.task(share, n, step)) for n, step in steps.items()}
+            self._made = {(share.epoch, n): (step, self.tasks.make(share, n, step)) for n, step in steps.items()}
         (step, task), replaced = self._made.pop((share.epoch, number)), 0
         if self.replacer:
             step, replaced = self.replacer.mended(step, share.epoch, number)
         self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
-        self.pool.submit(self.tasks.task(share, number, step) if replaced else task)
+        self.pool.submit(self.tasks.make(share, number, step) if replaced else task)
 
     def _take(self, share: Share, number: int) -> Batch:
         while True:
             _, step, replaced = self._submitted.pop((share.epoch, number))
             try:
-                batch = self.pool.take(share.epoch, number)
+                batch, costs = self.pool.take(share.epoch, number)
             except UnreadableError as error:
                 if not self.replacer:
                     error.add_note('To train on without such samples, pass on_error="replace" to the Loader.')
@@ -96,7 +96,7 @@ class Feed:
                 self.replacer.note(error, step)
                 self._submit(share, number)
             else:
-                self.costs.add(batch.costs)
+                self.costs.add(costs)
                 self.costs.counts.update(steps=1, samples=len(step.rows), replaced=replaced)
                 return batch
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.workers import worker
-from shardfeed.pipelines.workers.runner import Pipeline, Task
+from shardfeed.pipelines.workers.runner import Runner, Task
 from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.shards.errors import ShardfeedError
@@ -26,7 +26,7 @@ class Pool(Protocol):
 
     def submit(self, task: Task) -> None: ...
 
-    def take(self, epoch: int, step: int) -> Batch:
+    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
         """Wait for a step's batch, or raise what its task raised."""
 
     def discard(self) -> None:
@@ -38,15 +38,15 @@ class Pool(Protocol):
 class InlinePool:
     capacity = 1
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
         self._tasks: dict[tuple[int, int], Task] = {}
 
     def submit(self, task: Task) -> None:
         self._tasks[task.epoch, task.step] = task
 
-    def take(self, epoch: int, step: int) -> Batch:
-        return self._pipeline.run(self._tasks.pop((epoch, step)), np.empty)
+    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
+        return self._runner.run(self._tasks.pop((epoch, step)), np.empty)
 
     def discard(self) -> None:
         self._tasks.clear()
@@ -71,9 +71,9 @@ class _Worker:
 class ProcessPool:
     """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
 
-    def __init__(self, pipeline: Pipeline, workers: int, prefetch: int, costs: Costs) -> None:
+    def __init__(self, runner: Runner, workers: int, prefetch: int, costs: Costs) -> None:
         try:
-            self._pipeline: bytes = cloudpickle.dumps(pipeline)
+            self._runner: bytes = cloudpickle.dumps(runner)
         except Exception as error:
             raise ShardfeedError(
                 f"The stages cannot be sent to worker processes ({error}). "
@@ -83,7 +83,7 @@ class ProcessPool:
         self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
         self._jobs: dict[tuple[int, int], _Job] = {}
         self._workers = [_Worker(self._child()) for _ in range(workers)]
-        for each in self._workers:  # only now, since a large pipeline would block until its worker has started
+        for each in self._workers:  # only now, since a large runner would block until its worker has started
             self._introduce(each.child)
 
     def submit(self, task: Task) -> None:
@@ -93,7 +93,7 @@ class ProcessPool:
         self._jobs[task.epoch, task.step] = job = _Job(task, slot)
         self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
 
-    def take(self, epoch: int, step: int) -> Batch:
+    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
         job = self._jobs[epoch, step]
         while job.answer is None:
             self._collect()
@@ -116,7 +116,7 @@ class ProcessPool:
         return Child(worker.serve, [slot.descriptor for slot in self._slots])
 
     def _introduce(self, child: Child) -> None:
-        child.send((self._pipeline, [slot.descriptor for slot in self._slots]))
+        child.send((self._runner, [slot.descriptor for slot in self._slots]))
 
     def _send(self, to: _Worker, job: _Job) -> None:
         to.jobs.append(job)

@@ -26,7 +26,9 @@ class Replacer:
     def note(self, error: UnreadableError, step: Step) -> None:
         """Remember the rows that failed in this step, or raise if they are too many."""
         if step.layout.lasting:
-            raise ShardfeedError(f"{error} No other frame can stand in for it in a lane.") from None
+            raise ShardfeedError(
+                f"{error} No other sample can stand in for it, since it is part of a sequence."
+            ) from None
         for place, key, reason in error.samples:
             rows = np.array([each[place] for each in (step.rows, *step.field_rows.values())])
             row = int(rows[self.view.release.index.keys(self.view.stored(rows)).index(key)])

@@ -1,77 +1,64 @@
 """From a step's rows to a task: looking up in the index all that a worker needs."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Picture, Spatial
+from shardfeed.kinds.table import KINDS, pictures_of
+from shardfeed.pipelines.data.decoded_cache import DecodedCache
 from shardfeed.pipelines.data.view import View
-from shardfeed.pipelines.workers.decoded_cache import DecodedCache
 from shardfeed.pipelines.workers.runner import Task
-from shardfeed.samplers.plan import Plan, Step
+from shardfeed.samplers.plan import Step
 from shardfeed.samplers.randomness import Integers
-from shardfeed.shards.format.fields import PICTURE_KINDS
 from shardfeed.shards.reader import Members
 
-from .cache_client import Caching
+from .cache_client import CacheClient
+from .planner import Share
 
 
-class Share(NamedTuple):
-    """One rank's share of one epoch."""
-
-    plan: Plan
-    epoch: int
-    rank: int
-    world_size: int
-    fields: list[str]  # to read
-
-    def step(self, number: int) -> Step:
-        return self.plan.step(number, self.rank, self.world_size)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Tasks:
     view: View
     columns: list[str]
-    caching: Caching
+    cache: CacheClient
     decoded: DecodedCache | None
+    _examples: dict[str, Members] = field(default_factory=dict)
 
-    def task(self, share: Share, number: int, step: Step) -> Task:
-        release, rows = self.view.release, self.view.stored(step.rows)
-        keys = release.index.keys(rows)
-        task = Task(share.epoch, number, step.layout, {"key": keys}, {}, {}, {})
-        for name in share.fields:
-            kind = release.manifest.fields[name].kind
-            if kind == "boxes":
-                self._add_boxes(task, name, step, rows)
+    def make(self, share: Share, number: int, step: Step) -> Task:
+        index, rows, kinds = self.view.release.index, self.view.stored(step.rows), self.view.kinds
+        keys = index.keys(rows)
+        task = Task(share.epoch, number, step.layout, {"key": keys}, {}, {}, {}, {})
+        reads = {name: (name, step.field_rows.get(name, step.rows)) for name in share.fields} | step.reads
+        for entry, (name, wanted) in reads.items():
+            if name not in share.fields:
                 continue
-            own = self.view.stored(step.field_rows[name]) if name in step.field_rows else rows
-            task.members[name] = members = self._locate(name, own, keys if own is rows else None)
-            if (blank := step.layout.blank) is not None:
-                # Of a step that is all padding, one member is read, for its shape. An image's is in the index.
-                members.sizes[blank & ((np.arange(len(blank)) > 0) | (kind == "image") | ~blank.all())] = -1
-            if own is not rows:
-                task.entries[f"{name}_key"] = list(members.keys)
-            task.sizes[name] = self._sizes(name, own)
-            if self.decoded and kind == "image":
-                task.decoded[name] = self.decoded.places(self.view, name, own)
-        others: dict[str, Any] = {
-            name: release.index.values(name, rows) for name in ("identity", "label", *self.columns)
-        }
-        task.entries.update(others | step.extras)
+            kind, own = KINDS[kinds[name]], rows if wanted is step.rows else self.view.stored(wanted.clip(0))
+            members = self.view.release.locate(name, own, keys if own is rows else None)
+            task.members[entry] = members = self.cache.located(members, name, own)
+            if entry in step.reads or step.layout.blank is not None:
+                members.sizes[wanted < 0 if entry in step.reads else step.layout.blank] = -1
+            if kind.needs_example and members.sizes.max() < 0:
+                task.examples[entry] = self._example(name)
+            if entry in step.field_rows:
+                task.entries[f"{entry}_key"] = list(members.keys)
+            if isinstance(kind, Picture):
+                task.sizes[entry] = self._sizes(name, own)
+            elif isinstance(kind, Spatial):  # it follows the first picture, even if that is not read
+                task.sizes[entry] = self._sizes(next(iter(pictures_of(kinds)), name), rows)
+            if self.decoded and isinstance(kind, Image):
+                task.decoded[entry] = self.decoded.places(self.view, name, own)
+        task.entries.update({name: index.values(name, rows) for name in ("identity", "label", *self.columns)})
+        task.entries.update(step.extras)
         return task
 
-    def _add_boxes(self, task: Task, name: str, step: Step, rows: Integers) -> None:
-        fields = self.view.release.manifest.fields
-        picture = next((other for kind in PICTURE_KINDS for other in fields if fields[other].kind == kind), name)
-        for prefix, own in (step.label_rows or {"": step.rows}).items():
-            task.members[prefix + name] = self._locate(name, self.view.stored(own.clip(0)), None)
-            task.members[prefix + name].sizes[own < 0] = -1
-            task.sizes[prefix + name] = self._sizes(picture, rows)
+    def _example(self, name: str) -> Members:
+        if name not in self._examples:
+            first = np.argmax(self.view.release.index.array(f"{name}_size") >= 0)
+            self._examples[name] = self.view.release.locate(name, np.array([first]))
+        return self._examples[name]
 
-    def _locate(self, field: str, rows: Integers, keys: list[str] | None) -> Members:
-        return self.caching.located(self.view.release.locate(field, rows, keys), field, rows)
-
-    def _sizes(self, field: str, rows: Integers) -> Integers:
+    def _sizes(self, name: str, rows: Integers) -> Integers:
         column = self.view.release.index.array
-        return np.stack([column(f"{field}_height")[rows], column(f"{field}_width")[rows]], axis=1)
+        return np.stack([column(f"{name}_height")[rows], column(f"{name}_width")[rows]], axis=1)

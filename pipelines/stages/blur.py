@@ -2,10 +2,10 @@ from collections.abc import Sequence
 
 import cv2
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.shards.errors import ShardfeedError, check_integer, check_number, check_range
 
 
@@ -29,7 +29,7 @@ class RandomBlur:
         where, sigmas = random.chance(self.p), random.uniform(*self.sigma)
         choices = random.integers(0, len(self.sizes))
 
-        def blurred(image: Image, sample: int) -> Image:
+        def blurred(image: Array, sample: int) -> Array:
             size = self.sizes[choices[sample]]
             return cv2.GaussianBlur(image, (size, size), sigmas[sample]).reshape(image.shape)
 

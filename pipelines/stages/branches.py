@@ -3,11 +3,11 @@ from copy import copy
 
 import numpy as np
 
+from shardfeed.kinds.kind import Spatial
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
-from shardfeed.pipelines.engine.geometry import SPATIAL
 from shardfeed.pipelines.engine.stage import Stage, apply, fused_stage, named
-from shardfeed.pipelines.pixels.lazy import DeferredImages
+from shardfeed.pipelines.pixels.lazy import LazyPictures
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.fields import check_field_name
 
@@ -30,7 +30,7 @@ class Branches:
             named(stages)
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        spatial = [name for name, kind in batch.kinds.items() if kind in SPATIAL and name in batch]
+        spatial = batch.fields_of(Spatial)
         result = batch.with_entries({name: value for name, value in batch.items() if name not in spatial})
         result.kinds = {name: kind for name, kind in batch.kinds.items() if name not in spatial}
         shared = set(result)
@@ -47,4 +47,4 @@ class Branches:
 
 
 def _copied(values: object) -> object:
-    return values.copy() if isinstance(values, DeferredImages | np.ndarray) else list(map(copy, values))  # type: ignore[call-overload]
+    return values.copy() if isinstance(values, LazyPictures | np.ndarray) else list(map(copy, values))  # type: ignore[call-overload]

@@ -6,11 +6,16 @@ from dataclasses import KW_ONLY
 import cv2
 import numpy as np
 
+from shardfeed.kinds.cameras import Extrinsics, Intrinsics, PointMap
+from shardfeed.kinds.depth import Depth
+from shardfeed.kinds.kind import Array, Kind, Move, Size
+from shardfeed.kinds.mask import Mask
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
-from shardfeed.pipelines.engine.geometry import POINTS, checked_size, move, picture_sizes, target_size
+from shardfeed.pipelines.engine.geometry import checked_size, move, picture_sizes, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Array, Crop, Move, Scale, Size, Turn
+from shardfeed.pipelines.pixels.moves import Crop, Scale, Turn
+from shardfeed.pipelines.trace import current_trace
 from shardfeed.shards.errors import ShardfeedError, check_number, check_range
 
 _MARGIN = 4  # pixels, so that rounding leaves no empty row
@@ -36,7 +41,7 @@ class PrincipalCrop:
         wanted = np.floor(whole * np.minimum([random.uniform(*self.scales), random.uniform(*self.scales)], 1).T)
         halves = np.floor(np.minimum(wanted / 2, np.minimum(points, whole - points))).astype(int)
         if halves.min() < 1:
-            batch.current = int(halves.min(axis=1).argmin())
+            current_trace().sample = int(halves.min(axis=1).argmin())
             raise ValueError("its principal point lies outside the image; check its intrinsics")
         crops = list(map(Crop._make, np.hstack([np.floor(points).astype(int) - halves, 2 * halves]).tolist()))
         return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size)])
@@ -46,8 +51,8 @@ class PrincipalCrop:
 class PrincipalResize:
     """Resize just enough to cover `size`, by default the planned one, and crop that about the principal point.
 
-    `enlarge` resizes further by up to that share of the size, mostly by little. With probability `turn`, an upright
-    view is cropped upright and then turned by a quarter, either way.
+    `enlarge` resizes further by up to that share of the size, mostly by little. With probability `turn`, a portrait
+    view is cropped as a portrait and then rotated by 90 degrees, either way.
     """
 
     size: int | tuple[int, int] | None = None
@@ -86,14 +91,15 @@ class Unproject:
     """
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in ("depth", "intrinsics", "extrinsics"))
+        depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in (Depth, Intrinsics, Extrinsics))
         if depths is None or intrinsics is None:
             raise ShardfeedError("Unproject needs a decoded field of depth and one of intrinsics. Leave it out.")
         batch["cam_points"] = points = list(map(_in_camera, depths, intrinsics))
         batch["point_masks"] = [depth > _LEAST_DEPTH for depth in depths]
-        batch.kinds |= {"cam_points": POINTS, "point_masks": "mask"}
+        batch.kinds |= {"cam_points": PointMap.name, "point_masks": Mask.name}
         if extrinsics is not None:
-            batch["world_points"], batch.kinds["world_points"] = list(map(_in_world, points, extrinsics)), POINTS
+            batch["world_points"] = list(map(_in_world, points, extrinsics))
+            batch.kinds["world_points"] = PointMap.name
         return batch
 
 
@@ -110,11 +116,11 @@ def _in_world(points: Array, extrinsics: Array) -> Array:
     return cv2.transform(points, np.linalg.inv(np.vstack([extrinsics[:3], [0, 0, 0, 1]]))[:3])
 
 
-def _of_kind(batch: Batch, kind: str) -> list[Array] | None:
-    return next((batch[name] for name, own in batch.kinds.items() if own == kind and name in batch), None)
+def _of_kind(batch: Batch, kind: type[Kind]) -> list[Array] | None:
+    return next((batch[name] for name in batch.fields_of(kind)), None)
 
 
 def _views(batch: Batch) -> tuple[list[Size], Array]:
     """Each view's size, and its principal point as (y, x)."""
-    whole, intrinsics = list(picture_sizes(batch)), _of_kind(batch, "intrinsics")
+    whole, intrinsics = list(picture_sizes(batch)), _of_kind(batch, Intrinsics)
     return whole, np.array(whole) / 2 if intrinsics is None else np.array(intrinsics, np.float64)[:, [1, 0], 2]

@@ -3,11 +3,12 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.kinds.kind import Size
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import checked_size, move, smallest_sizes, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale, Size, centre_crop
+from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale, centre_crop
 from shardfeed.shards.codecs.resampling import INTERPOLATIONS
 from shardfeed.shards.errors import check_choice, check_range
 

@@ -1,20 +1,14 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
 
-import numpy as np
-
-from shardfeed.kinds.events import BOXES
-from shardfeed.kinds.kind import decode_member
+from shardfeed.kinds.kind import Picture
 from shardfeed.pipelines.batch import Batch, Fields, field_names
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import DeferredEvents, DeferredImages, undecodable
-from shardfeed.samplers.plan import ANCHOR, WITHHELD
-from shardfeed.shards.errors import DataError, ShardfeedError, check_integer, listed
+from shardfeed.pipelines.pixels.decoder import Decoder
+from shardfeed.pipelines.pixels.lazy import LazyPictures
+from shardfeed.shards.errors import ShardfeedError, check_integer, listed
 from shardfeed.shards.format.fields import METADATA
-
-ENCODED = "encoded "  # before a field's kind, until it is decoded
-_OPTIONAL_KINDS = ("text", "json", "bytes")  # they stay lists, which can hold None
 
 
 @fused_stage
@@ -47,13 +41,12 @@ class Decode:
         return list(names)
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        for stored, name in self._names(batch.kinds, batch.epoch).items():
-            if batch.kinds.get(stored, "").startswith(ENCODED):
-                for each in (stored, WITHHELD + stored, ANCHOR + stored):
-                    if batch.kinds.get(each, "").startswith(ENCODED):
-                        _decode(batch, each)
-                if name != stored:
-                    batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
+        for stored, name in self._names([each.field for each in batch.encoded.values()], batch.epoch).items():
+            entries = [entry for entry, encoded in batch.encoded.items() if encoded.field == stored]
+            for entry in entries:
+                _decode(batch, entry)
+            if entries and name != stored:
+                batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
         return batch
 
     def _schedule(self) -> dict[int, int]:
@@ -61,47 +54,26 @@ class Decode:
         pairs = given.items() if isinstance(given, Mapping) else [] if given is None else [(0, given)]
         return {check_integer("An epoch", epoch, 0): check_integer("resolution", side) for epoch, side in pairs}
 
-    def _names(self, kinds: Mapping[str, str], epoch: int) -> dict[str, str]:
+    def _names(self, present: Iterable[str], epoch: int) -> dict[str, str]:
         """Each stored field, and its name in the batch."""
         if not (schedule := self._schedule()):
-            return {name: name for name in field_names(self.fields, [name for name in kinds if name != METADATA])}
+            return {name: name for name in field_names(self.fields, [name for name in present if name != METADATA])}
         side = schedule[max(start for start in schedule if start <= epoch)]
         return {name: name for name in field_names(self.fields, ())} | {f"r{side}": "image"}
 
 
 def _decode(batch: Batch, name: str) -> None:
-    kind = batch.kinds[name] = batch.kinds[name].removeprefix(ENCODED)
-    values, keys, blank = batch[name], batch.get(f"{name}_key", batch["key"]), batch.layout.blank
-    if kind not in _OPTIONAL_KINDS and kind != "boxes":
-        for sample, data in enumerate(values):
-            if data is None and not (blank is not None and blank[sample]):
-                raise ShardfeedError(
-                    f"Sample {keys[sample]} has no {name!r}. Leave that field out of Decode(fields=...), "
-                    f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
-                )
-    if kind == "image":
-        batch[name] = DeferredImages(name, values, batch.sizes[name], keys, batch.stage, batch.costs.seconds)
-        return
-    if kind == "events":
-        batch[name] = frames = DeferredEvents(name, values, batch.sizes[name], keys, batch.stage, batch.costs.seconds)
-        frames.limit = batch.max_record_size
-        if "is_reversed" in batch:
-            frames.blank, frames.backwards = (
-                blank,
-                np.repeat(batch["is_reversed"], len(values) // len(batch["is_reversed"])),
+    encoded, members, blank = batch.encoded.pop(name), batch[name], batch.layout.blank
+    kind, keys = encoded.kind, batch.get(f"{name}_key", batch["key"])
+    for sample, data in enumerate(() if kind.optional else members):
+        if data is None and (blank is None or not blank[sample]):
+            raise ShardfeedError(
+                f"Sample {keys[sample]} has no {name!r}. Leave that field out of Decode(fields=...), "
+                f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
             )
-        return
-    for sample, data in enumerate(values):
-        try:
-            values[sample] = None if data is None else decode_member(kind, data, batch.max_record_size)
-        except DataError as error:
-            raise undecodable(name, keys, sample, error) from None
-    if kind == "boxes":
-        usual = np.empty(0, BOXES) if batch.layout.lasting else np.empty((0, 4), np.float32)
-        none = next((boxes[:0] for boxes in values if boxes is not None), usual)
-        batch[name] = [none if boxes is None else boxes for boxes in values]
-    elif blank is not None and kind not in _OPTIONAL_KINDS:
-        real = next(value for value in values if value is not None)
-        batch[name] = [
-            np.zeros_like(real)[()] if is_blank else value for value, is_blank in zip(values, blank, strict=True)
-        ]
+    batch.kinds[name], decoder = kind.name, Decoder(encoded, members, keys, batch.layout.backwards)
+    if isinstance(kind, Picture) and kind.lazy:
+        batch[name] = LazyPictures(kind, decoder, batch.sizes[name])
+    else:
+        sizes = batch.sizes.get(name) or [(-1, -1)] * len(members)
+        batch[name] = [decoder.value(sample, size if min(size) > 0 else None) for sample, size in enumerate(sizes)]

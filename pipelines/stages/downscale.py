@@ -1,9 +1,9 @@
 import cv2
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.shards.codecs.resampling import resize
 from shardfeed.shards.errors import check_number, check_range
 
@@ -23,7 +23,7 @@ class RandomDownscale:
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         where, scales = random.chance(self.p), random.uniform(*self.scale)
 
-        def degraded(image: Image, sample: int) -> Image:
+        def degraded(image: Array, sample: int) -> Array:
             height, width = image.shape[:2]
             small = resize(image, max(int(height * scales[sample]), 1), max(int(width * scales[sample]), 1))
             # Enlarging needs no antialiasing, and OpenCV does it in less than half the time.

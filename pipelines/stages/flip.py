@@ -1,23 +1,54 @@
-from shardfeed.pipelines.batch import Batch, Fields
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
+
+from shardfeed.kinds.points import Points
+from shardfeed.pipelines.batch import Batch, Fields, chosen_samples, field_names
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import move
 from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.moves import Mirror
-from shardfeed.shards.errors import check_number
+from shardfeed.shards.errors import ShardfeedError, check_number, listed
 
 _MIRROR = (Mirror(),)
 
 
 @fused_stage
 class RandomFlip:
-    """Mirror each image left to right with probability `p`. Lanes get "flipped"."""
+    """Mirror each image left to right with probability `p`. Lanes get "flipped".
+
+    In a mirror, a left eye becomes a right eye. `left_right` gives the new order of the rows for each field of points,
+    such as `{"landmarks": [1, 0, 2, 4, 3]}` for two eyes, a nose and two corners of the mouth.
+    """
 
     p: float = 0.5
     fields: Fields = None
+    _: KW_ONLY
+    left_right: Mapping[str, Sequence[int]] | None = None
 
     def __post_init__(self) -> None:
         check_number("p", self.p, 0, 1)
+        orders = self.left_right or {}
+        if not isinstance(orders, Mapping) or any(
+            sorted(order) != list(range(len(order))) for order in orders.values()
+        ):
+            raise ShardfeedError(
+                f'left_right must list each row of a field once, as in {{"landmarks": [1, 0, 2]}}, not {orders!r}.'
+            )
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         batch.note("flipped", where := random.chance(self.p))
+        for name, order in (self.left_right or {}).items():
+            self._reorder(batch, name, list(order), chosen_samples(len(where), where))
         return move(batch, lambda sample, size: _MIRROR, self.fields, where)
+
+    def _reorder(self, batch: Batch, name: str, order: list[int], samples: Sequence[int]) -> None:
+        flipped = [each for each in batch.fields_of(Points) if each in field_names(self.fields, [each])]
+        if name not in flipped:
+            raise ShardfeedError(f"left_right names {name!r}, but the fields of points to flip are {listed(flipped)}.")
+        points = batch.list_of(name)
+        if counts := {len(each) for each in points} - {len(order)}:
+            raise ShardfeedError(
+                f"left_right orders {len(order)} rows, but {name!r} has {counts.pop()}. List them all."
+            )
+        for sample in samples:
+            points[sample] = points[sample][order]

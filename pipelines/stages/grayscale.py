@@ -1,9 +1,9 @@
 import cv2
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.shards.errors import check_number
 
 
@@ -21,5 +21,5 @@ class RandomGrayscale:
         return batch.update_images(_grey, self.fields, random.chance(self.p))
 
 
-def _grey(image: Image, sample: int) -> Image:
+def _grey(image: Array, sample: int) -> Array:
     return cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

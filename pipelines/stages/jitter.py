@@ -3,10 +3,10 @@ import itertools
 import cv2
 import numpy as np
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.pipelines.pixels.native import turn_hue
 from shardfeed.shards.errors import check_number, check_range
 
@@ -39,7 +39,7 @@ class ColorJitter:
         where, orders = random.chance(self.p), random.integers(0, len(_ORDERS))
         amounts = [random.uniform(low, high).tolist() for low, high in self._ranges()]
 
-        def jittered(image: Image, sample: int) -> Image:
+        def jittered(image: Array, sample: int) -> Array:
             if image.dtype != np.uint8:
                 raise TypeError(f"ColorJitter needs uint8 images, not {image.dtype}; put it before Normalize")
             for number in _ORDERS[orders[sample]]:
@@ -62,16 +62,16 @@ def _range(name: str, amount: Amount, centre: float, low: float, high: float) ->
     return max(centre - spread, low), centre + spread
 
 
-def _brightness(image: Image, factor: float) -> Image:
+def _brightness(image: Array, factor: float) -> Array:
     return cv2.convertScaleAbs(image, alpha=factor)
 
 
-def _contrast(image: Image, factor: float) -> Image:
+def _contrast(image: Array, factor: float) -> Array:
     red, green, blue = cv2.mean(image)[:3]
     return cv2.addWeighted(image, factor, image, 0, (1 - factor) * (0.299 * red + 0.587 * green + 0.114 * blue))
 
 
-def _saturation(image: Image, factor: float) -> Image:
+def _saturation(image: Array, factor: float) -> Array:
     return cv2.transform(image, _TO_GRAY + factor * _FROM_GRAY)
 
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image as Pillow
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.shards.errors import ShardfeedError, check_choice
 
 Form = Literal["numpy", "pil", "tensor"]
@@ -37,7 +37,7 @@ class Map:
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         seeds, form = random.seeds().tolist(), self.takes or _usual_form(self.function)
 
-        def mapped(image: Image, sample: int) -> Image:
+        def mapped(image: Array, sample: int) -> Array:
             given = _as_form(image, form)
             _seed(seeds[sample])
             return _as_array(self.function(given))
@@ -55,7 +55,7 @@ def _usual_form(function: object) -> Form:
     return "pil" if "torchvision" in packages else "tensor" if "torch" in packages else "numpy"
 
 
-def _as_form(image: Image, form: Form) -> Any:
+def _as_form(image: Array, form: Form) -> Any:
     if form == "numpy":
         return image
     if form == "pil" and image.dtype == np.uint8:  # Pillow has no float colour images
@@ -65,7 +65,7 @@ def _as_form(image: Image, form: Form) -> Any:
     return torch.from_numpy(np.ascontiguousarray(image)).permute(2, 0, 1)
 
 
-def _as_array(result: Any) -> Image:
+def _as_array(result: Any) -> Array:
     if isinstance(result, Pillow.Image):
         result = np.array(result)
     elif hasattr(result, "detach"):

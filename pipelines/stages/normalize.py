@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import Image
 from shardfeed.pipelines.pixels.native import FLOATS, scale_and_shift
 from shardfeed.shards.errors import ShardfeedError, check_choice
 
@@ -47,7 +47,7 @@ class Normalize:
                 "NumPy has no bfloat16 for later stages to work on. Make this Normalize the last stage."
             )
         dtype = FLOATS[self.dtype]
-        batch.realise()  # deferred work must keep the type
+        batch.realise()  # lazy work must keep the type
         return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, dtype)), self.fields)
 
     def constants(self, channels: int, from_bytes: bool) -> NDArray[np.float32]:
@@ -60,7 +60,7 @@ class Normalize:
             )
         return constants
 
-    def write(self, image: Image, out: Image) -> Image:
+    def write(self, image: Array, out: Array) -> Array:
         return scale_and_shift(image, self.constants(image.shape[-1], image.dtype.char == "B"), out)
 
     def _for_range(self, white: int) -> NDArray[np.float32]:

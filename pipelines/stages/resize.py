@@ -1,8 +1,9 @@
+from shardfeed.kinds.kind import Size
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import checked_size, move, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Moves, Scale, Size, centre_crop
+from shardfeed.pipelines.pixels.moves import Moves, Scale, centre_crop
 from shardfeed.shards.codecs.resampling import INTERPOLATIONS, size_with_short_side
 from shardfeed.shards.errors import check_choice, check_integer
 

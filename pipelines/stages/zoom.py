@@ -2,13 +2,14 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from shardfeed.kinds.boxes import corners_of
+from shardfeed.kinds.boxes import Boxes, corners_of
+from shardfeed.kinds.kind import Array, Size
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import move, picture_sizes
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Array, Crop, Moves, Scale, Size
-from shardfeed.samplers.plan import ANCHOR
+from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale
+from shardfeed.samplers.lanes.plan import ANCHOR
 from shardfeed.shards.errors import check_number, check_range
 
 
@@ -59,7 +60,7 @@ class RandomZoom:
 
 def _boxes_to_keep(batch: Batch, sample: int) -> Array:
     """A lane keeps to one frame's boxes for all of its visit."""
-    name = next((name for name, kind in batch.kinds.items() if kind == "boxes" and name in batch), None)
+    name = next(iter(batch.fields_of(Boxes)), None)
     if name and batch.layout.shape and ANCHOR + name in batch:
         name, sample = ANCHOR + name, sample - sample % batch.layout.shape[1]
     return np.asarray(batch[name][sample] if name else [])

@@ -5,33 +5,26 @@ the same bytes, and a place that is empty, half-written or damaged fails its che
 """
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
-from shardfeed.kinds.image import decode_part
-from shardfeed.pipelines.pixels.moves import Size
-from shardfeed.samplers.randomness import Integers
-from shardfeed.shards.errors import DataError, ShardfeedError
-from shardfeed.shards.system.sizes import format_size
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Size
+from shardfeed.shards.codecs import images
+from shardfeed.shards.errors import DataError
 
-if TYPE_CHECKING:
-    from shardfeed.pipelines.data.view import View
-
-_CHECKSUM = 8
+CHECKSUM_BYTES = 8
 
 
 @dataclass(frozen=True)
 class DecodedPlaces:
-    """A worker's side: where one field's pixels lie for a step."""
+    """Where one field's pixels lie for a step."""
 
     path: str
     offsets: list[int]
@@ -39,11 +32,11 @@ class DecodedPlaces:
 
     def read(self, sizes: list[Size], wanted: NDArray[np.bool_]) -> list[NDArray[Any] | None]:
         found: list[NDArray[Any] | None] = [None] * len(sizes)
-        checksum = bytearray(_CHECKSUM)
+        checksum = bytearray(CHECKSUM_BYTES)
         with suppress(OSError), self._opened(os.O_RDONLY) as file:
             for sample in np.flatnonzero(wanted).tolist():
                 pixels = np.empty((*sizes[sample], 3), np.uint8)
-                size = os.preadv(file, [checksum, pixels.data], self.offsets[sample]) - _CHECKSUM
+                size = os.preadv(file, [checksum, pixels.data], self.offsets[sample]) - CHECKSUM_BYTES
                 if size == pixels.size and checksum == xxh3_64_digest(pixels.data, self.checksums[sample]):
                     found[sample] = pixels
         return found
@@ -54,7 +47,8 @@ class DecodedPlaces:
             for sample, data in enumerate(values):
                 if isinstance(data, bytes):
                     with suppress(DataError):
-                        values[sample] = pixels = decode_part(data, sizes[sample], None)
+                        fast = Image().decode_part(data, sizes[sample], (0, 0, *sizes[sample]))
+                        values[sample] = pixels = images.decode(data) if fast is None else fast
                         if pixels.shape[:2] == sizes[sample]:
                             checksum = xxh3_64_digest(pixels.data, self.checksums[sample])
                             os.pwritev(file, [checksum, pixels.data], self.offsets[sample])
@@ -66,43 +60,3 @@ class DecodedPlaces:
             yield file
         finally:
             os.close(file)
-
-
-@dataclass(frozen=True)
-class DecodedCache:
-    """The trainer's side."""
-
-    folder: Path
-
-    def check_room(self, view: "View", fields: list[str]) -> None:
-        needed = sum(int(_bytes(view[f"{name}_height"], view[f"{name}_width"]).sum()) for name in fields)
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            held = sum(path.stat().st_blocks * 512 for name in fields if (path := self._path(view, name)).exists())
-            room = shutil.disk_usage(self.folder).free + held
-        except OSError as error:
-            raise ShardfeedError(f"decoded_cache cannot be used ({error}). Name a folder on a local disk.") from None
-        if needed > room:
-            raise ShardfeedError(
-                f"The decoded images take {format_size(needed)}, but {self.folder} has room for {format_size(room)}. "
-                "Name a larger disk, or leave decoded_cache out."
-            )
-
-    def places(self, view: "View", field: str, rows: Integers) -> DecodedPlaces:
-        """`rows` are the release's."""
-        index = view.release.index
-        offsets = index.derived(f"decoded {field}", partial(_offsets, index.array, field))
-        checksums = index.array(f"{field}_xxh3")[rows].tolist()
-        return DecodedPlaces(str(self._path(view, field)), offsets[rows].tolist(), checksums)
-
-    def _path(self, view: "View", field: str) -> Path:
-        return self.folder / f"{view.release.manifest.release_id[:32]}-{field}.pixels"
-
-
-def _bytes(heights: Integers, widths: Integers) -> Integers:
-    return np.asarray(heights.astype(np.int64) * widths * 3 + _CHECKSUM)
-
-
-def _offsets(column: Any, field: str) -> Integers:
-    sizes = _bytes(column(f"{field}_height"), column(f"{field}_width"))
-    return np.cumsum(sizes) - sizes

@@ -1,22 +1,22 @@
 """From a task to a batch: read the members, run the stages, collate. This is all that a worker does."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from time import perf_counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from shardfeed.kinds.kind import Size
+from shardfeed.kinds.table import KINDS
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import Stage, apply, named
-from shardfeed.pipelines.pixels.lazy import StageFailure
-from shardfeed.pipelines.pixels.moves import Size
-from shardfeed.pipelines.stages.decode import ENCODED, Decode
+from shardfeed.pipelines.pixels.decoder import Encoded
+from shardfeed.pipelines.stages.decode import Decode
 from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.pipelines.trace import StageFailure, Trace, timed, tracing
 from shardfeed.samplers.plan import Layout
 from shardfeed.samplers.randomness import Integers, derive
 from shardfeed.shards.errors import ShardfeedError
-from shardfeed.shards.reader import MemberReader, Members
+from shardfeed.shards.reader import MemberReader, Members, UnreadableError
 
 from .collate import Allocate, collate
 from .decoded_cache import DecodedPlaces
@@ -38,6 +38,7 @@ class Task:
     members: dict[str, Members]
     sizes: dict[str, Integers]  # a height and a width a sample, or -1 where the index has none
     decoded: dict[str, DecodedPlaces]
+    examples: dict[str, Members]  # for entries that are all padding: some member of the field, to imitate
 
 
 class Stages:
@@ -57,14 +58,14 @@ class Stages:
 
     def run(self, batch: Batch, allocate: Allocate) -> Batch:
         """From encoded members to stacked arrays, in memory from `allocate`."""
-        keys, costs, layout, epoch, step = list(batch["key"]), batch.costs, batch.layout, batch.epoch, batch.step
+        keys, layout, epoch, step = list(batch["key"]), batch.layout, batch.epoch, batch.step
         try:
             for name, stage in self._stages.items():
                 random = Draws._of_step(derive(self._seed, epoch, name), step, layout)
-                with _timed(name, costs):
+                with timed(name):
                     batch = apply(name, stage, batch, random)
-            with _timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING, costs):
-                batch.costs, batch.layout = costs, layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
+            with timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING):
+                batch.layout = layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
                 return collate(batch, self._normalizers(batch), allocate)
         except StageFailure as failure:
             error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
@@ -82,44 +83,46 @@ class Stages:
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class Runner:
     stages: Stages
     kinds: Mapping[str, str]  # of the release's fields
     reader: MemberReader
     max_record_size: int
+    _examples: dict[str, bytes | None] = field(default_factory=dict)  # by field; each is read once
 
-    def run(self, task: Task, allocate: Allocate) -> Batch:
-        batch = Batch()
-        batch.max_record_size = self.max_record_size
-        sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
-        with _timed(READING, batch.costs):
-            batch.update(self._read(task, sizes, batch.costs) | task.entries)
-        batch.kinds = {name: ENCODED + self.kinds[members.field] for name, members in task.members.items()}
-        batch.epoch, batch.step, batch.layout, batch.sizes = task.epoch, task.step, task.layout, sizes
-        return self.stages.run(batch, allocate)
-
-    def _read(self, task: Task, sizes: dict[str, list[Size]], costs: Costs) -> dict[str, Any]:
-        reader = self.reader
+    def run(self, task: Task, allocate: Allocate) -> tuple[Batch, Costs]:
+        batch, costs, reader = Batch(), Costs(), self.reader
+        batch.epoch, batch.step, batch.layout = task.epoch, task.step, task.layout
+        batch.sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
+        with tracing(Trace(costs.seconds)):
+            with timed(READING):
+                batch.update(self._read(task, batch.sizes) | task.entries)
+                for name, members in task.members.items():
+                    kind, example = KINDS[self.kinds[members.field]], self._example(task.examples.get(name))
+                    batch.encoded[name] = Encoded(members.field, kind, self.max_record_size, example)
+            costs.add_traffic(reader.store.traffic.since(traffic))
+            costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
+            return self.stages.run(batch, allocate), costs
+
+    def _read(self, task: Task, sizes: dict[str, list[Size]]) -> dict[str, Any]:
+        """Each entry's members, or their pixels where a decoded cache is in use."""
         kept = {name: places.read(sizes[name], task.members[name].sizes > 0) for name, places in task.decoded.items()}
         for name, images in kept.items():
             task.members[name].sizes[[image is not None for image in images]] = -1
-        members: dict[str, list[Any]] = reader.read(task.members)
+        members: dict[str, list[Any]] = self.reader.read(task.members)
         for name, images in kept.items():
-            members[name] = [
-                data if image is None else image for data, image in zip(members[name], images, strict=True)
-            ]
-            with _timed("Decode", costs):
+            pairs = zip(members[name], images, strict=True)
+            members[name] = [data if image is None else image for data, image in pairs]
+            with timed("Decode"):
                 task.decoded[name].fill(members[name], sizes[name])
-        costs.add_traffic(reader.store.traffic.since(traffic))
-        costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
         return members
 
-
-@contextmanager
-def _timed(name: str, costs: Costs) -> Iterator[None]:
-    """Charge `name` with the block's time, less what deferred work inside it has charged to others."""
-    began, charged = perf_counter(), sum(costs.seconds.values())
-    yield
-    own = perf_counter() - began - (sum(costs.seconds.values()) - charged)
-    costs.seconds[name] += own
+    def _example(self, place: Members | None) -> bytes | None:
+        if place and place.field not in self._examples:
+            try:
+                [self._examples[place.field]] = self.reader.read({"": place})[""]
+            except UnreadableError:
+                if not KINDS[self.kinds[place.field]].optional:  # else that sample's own step will say so
+                    raise
+        return self._examples.get(place.field) if place else None

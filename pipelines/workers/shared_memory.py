@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from shardfeed.pipelines.batch import Batch
 
 from .collate import Allocate
+from .stats import Costs
 
 # Smaller arrays travel in the pickle, so that keeping a batch's labels does not keep its slot.
 _SHARED_FROM = 1 << 16
@@ -58,7 +59,7 @@ class Slot:
         """Whether any array or tensor still views the slot."""
         return self._borrower is not None and self._borrower() is not None
 
-    def pack(self, make: Callable[[Allocate], Batch]) -> Parcel:
+    def pack(self, make: Callable[[Allocate], tuple[Batch, Costs]]) -> Parcel:
         """Have `make` put a batch's large arrays straight into the slot."""
         placed: dict[int, tuple[NDArray[Any], _Placed]] = {}  # holds the arrays, so that their ids stay theirs
         end = 0
@@ -74,25 +75,25 @@ class Slot:
             placed[id(array)] = array, place
             return array
 
-        batch = make(allocate)
+        batch, _ = made = make(allocate)
         batch.update({name: placed[id(value)][1] for name, value in batch.items() if id(value) in placed})
         try:
-            rest = pickle.dumps(batch, pickle.HIGHEST_PROTOCOL)
+            rest = pickle.dumps(made, pickle.HIGHEST_PROTOCOL)
         except (pickle.PicklingError, AttributeError):  # such as an instance of a class from the user's script
-            rest = cloudpickle.dumps(batch)
+            rest = cloudpickle.dumps(made)
         self._grown(end + len(rest))[end:] = np.frombuffer(rest, np.uint8)
         return Parcel(end, end + len(rest))
 
-    def unpack(self, parcel: Parcel, lend: bool) -> Batch:
+    def unpack(self, parcel: Parcel, lend: bool) -> tuple[Batch, Costs]:
         """The batch, with arrays that view the slot if `lend`, and else a copy of it."""
         memory = self._memory(parcel.size)
-        batch: Batch = pickle.loads(memory[parcel.arrays_size :].data)
+        batch, costs = pickle.loads(memory[parcel.arrays_size :].data)
         if lend:
             self._borrower = weakref.ref(memory)  # every view keeps `memory` alive
         else:
             memory = memory[: parcel.arrays_size].copy()
         batch.update({name: value.view(memory) for name, value in batch.items() if isinstance(value, _Placed)})
-        return batch
+        return batch, costs
 
     def _grown(self, size: int) -> NDArray[np.uint8]:
         if (self._mapping is None or len(self._mapping) < size) and os.fstat(self.descriptor).st_size < size:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardfeed.samplers.plan import ANCHOR, WITHHELD, Layout, Plan, Step
+from shardfeed.samplers.plan import Layout, Plan, Step
 from shardfeed.samplers.randomness import Integers
 
 from .segments import Frames, Mask, Segments
 
+# Before a field's name: labels that are delivered apart, and those that `RandomZoom` keeps in view for a whole visit.
+WITHHELD, ANCHOR = "withheld_", "_anchor_"
 _OF_LANES = frozenset({"is_first", "is_last", "is_reversed", "recording"})
 
 
@@ -49,6 +51,7 @@ class LanePlan(Plan):
             "is_reversed": active & own.backwards,
             "recording": [name if on else "" for name, on in zip(names, active, strict=True)],
         }
+        boxes = [name for name, kind in self.columns.kinds.items() if kind == "boxes"]
         layout = Layout(
             places=np.arange(lanes[0] * self.length, (lanes[-1] + 1) * self.length),
             # A segment that is cut between two lanes is visited twice.
@@ -57,10 +60,12 @@ class LanePlan(Plan):
             of_groups=_OF_LANES,
             blank=~valid.reshape(-1),
             lasting=True,
+            backwards=np.repeat(active & own.backwards, self.length),
+            hidden=frozenset(ANCHOR + name for name in boxes),
         )
         flat = {name: values.reshape(-1) for name, values in extras.items()}
-        labels = {name: values.reshape(-1) for name, values in label_rows.items()}
-        return Step(rows.reshape(-1), layout, flat | of_lanes, label_rows=labels)
+        reads = {prefix + name: (name, own.reshape(-1)) for name in boxes for prefix, own in label_rows.items()}
+        return Step(rows.reshape(-1), layout, flat | of_lanes, reads=reads)
 
     def shown(self) -> Integers:
         frames, valid = self._frames(self.rows.reshape(-1), self.windows.reshape(-1))

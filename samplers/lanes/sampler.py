@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardfeed.samplers.pk.tuples import counting_within
+from shardfeed.samplers.counting import counting_within
 from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import Integers, derive, permutation, uniform
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from shardfeed.samplers.counting import counting_within, counts_of
 from shardfeed.samplers.leftovers import taking_part
 from shardfeed.samplers.mixture import apportion
 from shardfeed.samplers.plan import Columns, Plan
@@ -16,7 +17,7 @@ from shardfeed.shards.system.sizes import format_size
 
 from .separate import separate
 from .spread import most_steps, spread
-from .tuples import Pools, counting_within, counts_of
+from .tuples import Pools
 
 
 @dataclass(frozen=True)

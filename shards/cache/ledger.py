@@ -61,9 +61,8 @@ class Ledger:
             absent = [entry for entry in entries if not self._has(entry)]
             needed = sum(entry.size + BYTES_AN_ENTRY for entry in absent)
             self._pin(entry.name for entry in entries)
-            if absent and not (
-                self._make_room(needed) or (self._clear_up_after_the_dead() and self._make_room(needed))
-            ):
+            fits = not absent or self._make_room(needed)
+            if not fits and not (self._clear_up_after_the_dead() and self._make_room(needed)):
                 self._unpin(entry.name for entry in entries)
                 return None
             rows = [(entry.name, entry.size + BYTES_AN_ENTRY, time.time(), self._owner) for entry in absent]
@@ -114,9 +113,8 @@ class Ledger:
         with self._transaction():
             self._clear_up_after_the_dead()
             self._forget(self._owner)
-            self._database.executemany(
-                "INSERT INTO windows VALUES (?, ?, ?)", [(self._owner, *w) for w in windows.items()]
-            )
+            rows = [(self._owner, stream, size) for stream, size in windows.items()]
+            self._database.executemany("INSERT INTO windows VALUES (?, ?, ?)", rows)
             return sum(size for (size,) in self._database.execute("SELECT max(size) FROM windows GROUP BY stream"))
 
     @contextmanager

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardfeed.shards.cache_files import CachedPlaces, entry_name
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.store import Span
-
-from .entries import CachedPlaces, entry_name
 
 Array = NDArray[Any]
 

@@ -19,26 +19,8 @@ from . import jpeg
 
 Pixels = NDArray[np.uint8]
 
-EXTENSIONS = frozenset(
-    {
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "webp",
-        "gif",
-        "bmp",
-        "tif",
-        "tiff",
-        "avif",
-        "jp2",
-        "ppm",
-        "pgm",
-        "pbm",
-        "pnm",
-    }
-)
+_JPEG_EXTENSIONS, _NETPBM_EXTENSIONS = {"jpg", "jpeg", "jpe", "jfif"}, {"ppm", "pgm", "pbm", "pnm"}
+EXTENSIONS = _JPEG_EXTENSIONS | _NETPBM_EXTENSIONS | {"png", "webp", "gif", "bmp", "tif", "tiff", "avif", "jp2"}
 
 _JPEG = b"\xff\xd8\xff"
 _JPEG_SEGMENTS = {0xC0, 0xC1, 0xC2, 0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)}  # frame headers, tables, notes
@@ -88,10 +70,8 @@ def size_of(data: bytes) -> tuple[int, int]:
 
 def has_signature(start: bytes) -> bool:
     """Whether data that starts so is one of the common kinds of image."""
-    return start.startswith((_JPEG, b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")) or start[8:12] in (
-        b"WEBP",
-        b"avif",
-    )
+    signatures = (_JPEG, b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*")
+    return start.startswith(signatures) or start[8:12] in (b"WEBP", b"avif")
 
 
 def check_pixels(width: int, height: int, max_pixels: int) -> None:
@@ -120,6 +100,11 @@ def decode(data: bytes) -> Pixels:
 
 def decode_plane(data: bytes) -> NDArray[Any]:
     """One value a pixel, height × width: grey levels of 8 or 16 bits, or a palette's numbers."""
+    if data[:4] == b"\x89PNG" and data[24:26] == b"\x10\0":  # 16-bit grey, for which OpenCV takes half of Pillow's time
+        import cv2
+
+        if (plane := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is not None:
+            return plane
     with _opened(data) as image:
         return np.array(image if image.mode in ("L", "P") or image.mode.startswith("I;16") else image.convert("L"))
 

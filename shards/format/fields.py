@@ -4,10 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from shardfeed.shards.errors import ShardfeedError, check_choice
-
-PICTURE_KINDS = ("image", "events", "depth", "mask")
-KINDS = (*PICTURE_KINDS, "boxes", "intrinsics", "extrinsics", "array", "text", "json", "integer", "bytes")
+from shardfeed.shards.errors import ShardfeedError
 
 # The field that holds KEY.json. Every sample that shardfeed writes has it.
 METADATA = "json"
@@ -57,7 +54,6 @@ def member_suffix(field: str, kind: str, extension: str) -> str:
     """What follows the key in a member's name: `.jpg` for the field `image`, `.txt` for `txt`, else `.FIELD.jpg`."""
     if field != METADATA:
         check_field_name(field)
-    check_choice(f"The kind of the field {field!r}", kind, KINDS)
     if not _EXTENSION.fullmatch(extension):
         raise ShardfeedError(f"{extension!r} cannot be an extension. Use up to 16 lower-case letters and digits.")
     return f".{extension}" if field == extension or field == kind == "image" else f".{field}.{extension}"

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,6 +13,10 @@ from .fields import Field
 
 FORMAT = 1
 FEATURES: frozenset[str] = frozenset()  # the entries of "requires" that this version can read
+# Any later kind of field is a required feature, since a reader that did not know it would load it as a plain array.
+_FIRST_KINDS = {"image", "events", "depth", "mask", "boxes", "intrinsics", "extrinsics"}
+_FIRST_KINDS |= {"array", "text", "json", "integer", "bytes"}
+_KIND_FEATURE = "kind:"  # `Dataset` checks these; copying and verifying work with any kind
 
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
@@ -57,6 +62,10 @@ class Manifest:
     shards: list[Shard]
     requires: list[str] = field(default_factory=list)
     published: dict[str, str] | None = None  # what the user told `shardfeed publish`
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {name: field.kind for name, field in self.fields.items()}
 
     @property
     def adopted(self) -> bool:
@@ -123,6 +132,10 @@ class Manifest:
         return manifest
 
 
+def required_features(fields: Mapping[str, Field]) -> list[str]:
+    return sorted({_KIND_FEATURE + field.kind for field in fields.values() if field.kind not in _FIRST_KINDS})
+
+
 def shard_path(number: int) -> str:
     return f"shards/{number:06d}.tar"
 
@@ -132,5 +145,5 @@ def _check_readable(content: dict[str, Any], where: str) -> None:
         raise ShardfeedError(
             f"{where} has format {content['format']}, and this shardfeed reads up to {FORMAT}. Upgrade shardfeed."
         )
-    if unknown := sorted(set(content["requires"]) - FEATURES):
+    if unknown := [name for name in content["requires"] if name not in FEATURES and not name.startswith(_KIND_FEATURE)]:
         raise ShardfeedError(f"{where} needs {listed(unknown)}, which this shardfeed lacks. Upgrade shardfeed.")

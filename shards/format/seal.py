@@ -15,7 +15,7 @@ from shardfeed.shards.errors import ShardfeedError
 
 from . import index
 from .fields import Field
-from .manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile
+from .manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile, required_features
 from .release_id import compute_id
 from .writer import WrittenShard, merge_field
 
@@ -93,6 +93,7 @@ def seal(
         skipped=list(skipped[:_SKIPPED_IN_MANIFEST]),
         files=files,
         shards=shards,
+        requires=required_features(fields),
     )
     with create(MANIFEST) as file:
         file.write(manifest.to_bytes())
@@ -113,9 +114,8 @@ class _Numbering:
         offsets = pc.min_element_wise(*(rows[f"{field}_offset"] for field in part.fields))
         blocks = index.block_starts(runs, index.as_numpy(offsets), self._block_size)
         known = index.as_numpy(self._identities["identity"])
-        places = pa.array(
-            np.searchsorted(known, index.as_numpy(rows["identity"])), mask=index.as_numpy(rows["identity"].is_null())
-        )
+        unnamed = index.as_numpy(rows["identity"].is_null())
+        places = pa.array(np.searchsorted(known, index.as_numpy(rows["identity"])), mask=unnamed)
         columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {
             "label": self._identities["label"].take(places),
             "shard": pa.array(np.full(len(rows), self._shard)),

@@ -40,12 +40,8 @@ class MemberTable:
 
     def add(self, row: int, field: str, member: Member, offset: int) -> None:
         known = self.fields.get(field)
-        if (
-            not known
-            or known.kind != member.kind
-            or known.dtype != member.dtype
-            or member.extension not in known.extensions
-        ):
+        alike = known and known.kind == member.kind and known.dtype == member.dtype
+        if not (known and alike and member.extension in known.extensions):
             merge_field(self.fields, field, Field(member.kind, member.dtype, (member.extension,)))
             self._numbers.setdefault(field, array("Q"))
         checksum = xxh3_64_intdigest(member.data)
@@ -95,9 +91,8 @@ class ShardWriter:
     def finish(self, path: str, rows: pa.Table) -> WrittenShard:
         """End the shard. `rows` has the sample columns of what was added, in that order."""
         sha256 = self._tar.finish()
-        return WrittenShard(
-            Shard(path, self._tar.size, sha256, self._count), self._members.fields, self._members.beside(rows)
-        )
+        shard = Shard(path, self._tar.size, sha256, self._count)
+        return WrittenShard(shard, self._members.fields, self._members.beside(rows))
 
 
 def _key_json(members: Mapping[str, Member], metadata: Mapping[str, Any]) -> str:

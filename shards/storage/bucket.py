@@ -20,7 +20,7 @@ from . import forks
 from .clients import SCHEMES, make_client, names_credentials, normalised
 from .coalesce import Request, coalesce
 from .faults import DeniedError, ExistsError, NoRangesError, PastEndError, explain
-from .retry import UNWANTED, GaveUpError, MissingError, PassingError, Retry, StorageError
+from .retry import UNWANTED, GaveUpError, MissingError, Retry, StorageError, TransientError
 from .store import Address, Span, Stat, Store, Traffic
 
 T = TypeVar("T")
@@ -70,26 +70,28 @@ class BucketStore(Store):
 
     @forks.safe
     def stream(self, name: str) -> Iterator[bytes]:
-        delivered = failures = 0
-        while True:
-            resume = {"range": {"offset": delivered}} if delivered and self.serves_ranges else {}
-            position, before = delivered if resume else 0, delivered
-            try:
-                pieces = self._attempt(name, partial(_pieces, name=self._object(name), options=resume))
-                while piece := self._guarded(name, partial(next, pieces, b"")):
-                    self._count(size=len(piece))
-                    position += len(piece)
-                    if position > delivered:
-                        yield bytes(memoryview(piece)[delivered - position :])
-                        delivered = position
-                return
-            except PastEndError:
-                return
-            except NoRangesError:
-                self.serves_ranges = False
-            except PassingError as error:
-                failures = 1 if delivered > before else failures + 1
-                self.retry.after(failures, error)
+        delivered = position = 0  # the bytes that were yielded, and those that the open response has reached
+        pieces: Iterator[Any] | None = None
+
+        def next_piece() -> bytes:
+            """After a fault, a new request goes on where the last one broke off."""
+            nonlocal pieces, position
+            response, pieces = pieces, None
+            if response is None:
+                position = delivered if self.serves_ranges else 0
+                options = {"range": {"offset": position}} if position else {}
+                response = self._attempt(name, partial(_pieces, name=self._object(name), options=options))
+            while piece := self._guarded(name, partial(next, response, b"")):
+                self._count(size=len(piece))
+                if (position := position + len(piece)) > delivered:
+                    pieces = response
+                    return bytes(memoryview(piece)[delivered - position :])
+            return b""
+
+        with suppress(PastEndError):
+            while piece := self._with_or_without_ranges(partial(self.retry.run, next_piece)):
+                delivered = position
+                yield piece
 
     @forks.safe
     def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
@@ -103,11 +105,7 @@ class BucketStore(Store):
             except GaveUpError as error:
                 failed.update(dict.fromkeys(request.places, str(error)))
 
-        try:
-            self._in_parallel(serve, coalesce(spans, whole_files=not self.serves_ranges))
-        except NoRangesError:
-            self.serves_ranges = False
-            return self.read_spans(spans)
+        self._with_or_without_ranges(lambda: self._in_parallel(serve, coalesce(spans, not self.serves_ranges)))
         if failed:
             raise GaveUpError(failed[min(failed)], failed)
         return found
@@ -152,13 +150,9 @@ class BucketStore(Store):
         if not replace and not single and self.stat(name):
             return False
         mode = "overwrite" if replace or not single else "create"
+        path, silence = self._object(name), self.retry.timeout + size // _SLOWEST_UPLOAD
         try:
-            silence = self.retry.timeout + size // _SLOWEST_UPLOAD
-            self._request(
-                name,
-                lambda client: client.put(self._object(name), content, mode=mode, use_multipart=not single),
-                silence,
-            )
+            self._request(name, lambda client: client.put(path, content, mode=mode, use_multipart=not single), silence)
         except ExistsError:
             return False
         except StorageError as error:
@@ -194,6 +188,13 @@ class BucketStore(Store):
         self._check_bucket()
         return nullcontext()
 
+    def _with_or_without_ranges(self, read: Callable[[], T]) -> T:
+        try:
+            return read()
+        except NoRangesError:
+            self.serves_ranges = False
+            return read()
+
     def _object(self, name: str) -> str:
         """Clients stand at the bucket's root, since an index of adopted shards refers to files outside its folder."""
         return posixpath.normpath(f"/{self._prefix}/{name}").lstrip("/")
@@ -201,12 +202,9 @@ class BucketStore(Store):
     def _read(self, request: Request, spans: Sequence[Span]) -> Iterator[tuple[int, bytes]]:
         name, start, pieces = request.name, request.start, iter(list[bytes]())
         if self.serves_ranges:
+            path, end = self._object(name), request.end
             try:
-                data = memoryview(
-                    self._request(
-                        name, lambda client: client.get_range(self._object(name), start=start, end=request.end)
-                    )
-                )
+                data = memoryview(self._request(name, lambda client: client.get_range(path, start=start, end=end)))
             except PastEndError:
                 return
             self._count(size=len(data))
@@ -252,7 +250,7 @@ class BucketStore(Store):
                 raise
         try:
             result = self._guarded(name, partial(action, self._client(False, silence or self.retry.timeout)))
-        except PassingError:
+        except TransientError:
             raise DeniedError(
                 f"{self.where(name)} is not public, and no credentials were found: not in storage_options, the "
                 "environment or this machine's role. docs/object-storage.md shows how to give them."
@@ -265,7 +263,7 @@ class BucketStore(Store):
             return action()
         except Exception as error:
             fault = explain(error, self.where(name))
-        self._count(retries=isinstance(fault, PassingError))
+        self._count(retries=isinstance(fault, TransientError))
         raise fault  # out here, so that obstore's error, which may hold secrets, is not even its context
 
     def _client(self, unsigned: bool, silence: float) -> Any:

@@ -1,7 +1,9 @@
 """Making an obstore client for a URL: its endpoint, its credentials and its time limits."""
 
+import configparser
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,18 +18,8 @@ _ALIASES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_
 _ALIASES |= {"endpoint_url": "endpoint", "profile_name": "profile"}
 
 # Parts of the names of options and environment variables that hold credentials or lead to them.
-_CREDENTIALS = (
-    "key",
-    "token",
-    "credential_",
-    "container_cred",
-    "application_cred",
-    "service_account",
-    "client_id",
-    "sas",
-    "use_emulator",
-    "azure_cli",
-)
+_CREDENTIALS = ["key", "token", "credential_", "container_cred", "application_cred", "service_account", "client_id"]
+_CREDENTIALS += ["sas", "use_emulator", "azure_cli"]
 
 
 def normalised(options: Mapping[str, Any], provider: str) -> dict[str, Any]:
@@ -96,17 +88,13 @@ def _profile(options: Mapping[str, Any]) -> str | None:
         return None
     if os.environ.get("AWS_PROFILE"):
         return os.environ["AWS_PROFILE"]
-    for variable, default in [
-        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
-        ("AWS_CONFIG_FILE", "~/.aws/config"),
-    ]:
-        file = Path(os.environ.get(variable, default)).expanduser()
-        words = ("aws_access_key_id", "sso_", "role_arn", "credential_process")
-        if os.access(file, os.R_OK):
-            section = file.read_text(errors="replace").partition("[default]")[2].partition("\n[")[0]
-            if any(word in section for word in words):
-                return "default"
-    return None
+    files = {"AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials", "AWS_CONFIG_FILE": "~/.aws/config"}
+    settings = configparser.RawConfigParser(strict=False)
+    with suppress(configparser.Error, UnicodeError):  # what was read up to there still counts
+        settings.read(os.path.expanduser(os.environ.get(variable, usual)) for variable, usual in files.items())
+    names = settings.options("default") if settings.has_section("default") else []
+    signs = ("aws_access_key_id", "sso_", "role_arn", "credential_process")
+    return "default" if any(name.startswith(signs) for name in names) else None
 
 
 def _from_profile(profile: str, config: dict[str, Any]) -> Any:

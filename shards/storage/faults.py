@@ -2,10 +2,10 @@
 
 import re
 
-from .retry import MissingError, PassingError, StorageError
+from .retry import MissingError, StorageError, TransientError
 
-_PASSING_STATUSES = {408, 409, 425, 429}
-_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"}
+_TRANSIENT_STATUSES = {408, 409, 425, 429}
+_TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"}
 _TRANSPORT = {
     "TimedOut": "the server was silent for too long",
     "ConnectionRefused": "the connection was refused",
@@ -53,7 +53,7 @@ def explain(error: Exception, where: str) -> StorageError:
         return StorageError(f"{where} is not a valid name for an object. Avoid empty parts, '.' and '..'.")
     if status is None:
         reason = next((words for sign, words in _TRANSPORT.items() if sign in text), "the connection broke")
-        return PassingError(f"A request for {where} failed: {reason}.")
-    if (status >= 500 and status != 501) or status in _PASSING_STATUSES or code in _PASSING_CODES:
-        return PassingError(f"A request for {where} failed: {answer}.")
+        return TransientError(f"A request for {where} failed: {reason}.")
+    if (status >= 500 and status != 501) or status in _TRANSIENT_STATUSES or code in _TRANSIENT_CODES:
+        return TransientError(f"A request for {where} failed: {answer}.")
     return StorageError(f"A request for {where} was refused ({answer}). Check the URL and the storage options.")

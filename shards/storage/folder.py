@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from .retry import GaveUpError, MissingError, NoRoomError, PassingError, Retry, StorageError
+from .retry import GaveUpError, MissingError, NoRoomError, Retry, StorageError, TransientError
 from .store import UNFINISHED, Address, Span, Stat, Store, Traffic
 
 # What network file systems answer while a server is away.
-_PASSING = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY, errno.ENOTCONN, errno.ECONNRESET}
-_PASSING |= {errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY, errno.ENOTCONN, errno.ECONNRESET}
+_TRANSIENT |= {errno.ECONNABORTED, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
 _OPEN_FILES = 128
 _PIECE = 1 << 20
 
@@ -65,13 +65,9 @@ class FolderStore(Store):
         found = []
         for span in spans:
             try:
-                found.append(self._read(*span))
-            except PassingError as error:
-                try:
-                    self.retry.after(1, error)
-                    found.append(self.retry.run(partial(self._read, *span), failures=1))
-                except GaveUpError as last:
-                    raise GaveUpError(str(last), {len(found): str(last)}) from None
+                found.append(self.retry.run(partial(self._read, *span)))
+            except GaveUpError as error:
+                raise GaveUpError(str(error), {len(found): str(error)}) from None
         return found
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
@@ -192,9 +188,9 @@ class FolderStore(Store):
     def _unreadable(self, name: str, error: OSError) -> StorageError:
         if error.errno in (errno.ENOENT, errno.ENOTDIR):
             return MissingError(f"{self.where(name)} does not exist. Check the path, or restore the file.")
-        if error.errno in _PASSING:
+        if error.errno in _TRANSIENT:
             self.traffic.retries += 1
-            return PassingError(f"Reading {self.where(name)} failed: {error.strerror}.")
+            return TransientError(f"Reading {self.where(name)} failed: {error.strerror}.")
         return StorageError(f"Cannot read {self.where(name)}: {error.strerror}. Check the file and its permissions.")
 
     def _unwritable(self, error: OSError) -> StorageError:

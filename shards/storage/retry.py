@@ -1,4 +1,4 @@
-"""Trying again, with backoff, after faults that may pass."""
+"""Trying again, with backoff, after transient faults."""
 
 import logging
 import random
@@ -33,7 +33,7 @@ class NoRoomError(StorageError):
     """The disk or the quota is full."""
 
 
-class PassingError(StorageError):
+class TransientError(StorageError):
     """A fault that another attempt may not meet."""
 
 
@@ -66,20 +66,21 @@ class Retry:
         elif unwanted.wait(seconds):
             raise StorageError("The request is no longer wanted.")
 
-    def after(self, failures: int, error: PassingError) -> None:
-        """Wait before the next attempt, or raise if none is left."""
-        if failures >= self.attempts:
-            raise GaveUpError(
-                f"{error} Gave up after {failures} attempt{'s' * (failures > 1)}. "
-                "Check the storage, or raise attempts= to ride out longer faults."
-            ) from None
-        _log.info("%s Trying again (%d of %d attempts failed).", error, failures, self.attempts)
-        self.wait(failures)
-
-    def run(self, action: Callable[[], T], failures: int = 0) -> T:
+    def run(self, action: Callable[[], T], again: type[ShardfeedError] = TransientError) -> T:
+        """The only retry loop. Call `action` until it does not raise `again`, or no attempt is left."""
+        failures = 0
         while True:
             try:
                 return action()
-            except PassingError as error:
+            except again as error:
                 failures += 1
-                self.after(failures, error)
+                if failures < self.attempts:
+                    _log.info("%s Trying again (%d of %d attempts failed).", error, failures, self.attempts)
+                elif isinstance(error, TransientError):
+                    raise GaveUpError(
+                        f"{error} Gave up after {failures} attempt{'s' * (failures > 1)}. "
+                        "Check the storage, or raise attempts= to ride out longer faults."
+                    ) from None
+                else:
+                    raise
+            self.wait(failures)

@@ -1,11 +1,14 @@
 """What every place that holds files can do."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, TypeVar
+
+from shardfeed.shards.errors import DataError
 
 from .retry import Retry
 
@@ -13,6 +16,7 @@ from .retry import Retry
 UNFINISHED = ".unfinished"
 CLAIM = f"{UNFINISHED}/conversion.json"
 
+T = TypeVar("T")
 Span = tuple[str, int, int]  # file, offset, size
 
 
@@ -42,7 +46,7 @@ class Traffic:
 
 
 class Store(ABC):
-    """Files under one root, named by relative paths with `/`. Passing faults are retried; others raise `StorageError`.
+    """Files under one root, named by paths with `/`. Transient faults are retried; others raise `StorageError`.
 
     Stores can be pickled, and used on both sides of a fork.
     """
@@ -106,12 +110,27 @@ class Store(ABC):
     def path_to(self, other: "Store", name: str) -> str:
         """The name, perhaps with `..`, under which this store reaches a file of another."""
 
+    def until_sound(self, read: Callable[[], T]) -> T:
+        """A server's answer can be garbled on the way, so there `read` is tried again while it raises `DataError`."""
+        return self.retry.run(read, DataError) if self.remote else read()
+
     def free_space(self) -> int | None:
         """In bytes, or None where there is no known limit."""
         return None
 
     def read(self, name: str) -> bytes:
         return b"".join(self.stream(name))
+
+    def sha256(self, name: str, copy_to: IO[bytes] | None = None) -> str:
+        """Of a file. `copy_to` is emptied, and gets the content."""
+        digest = hashlib.sha256()
+        if copy_to:
+            copy_to.truncate(copy_to.seek(0))
+        for piece in self.stream(name):
+            digest.update(piece)
+            if copy_to:
+                copy_to.write(piece)
+        return digest.hexdigest()
 
     @contextmanager
     def creating(self, name: str) -> Iterator[IO[bytes]]:

@@ -1,9 +1,9 @@
 """Checking a stored release against its manifest."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -45,9 +45,8 @@ def check_files(
             if fault and number < len(manifest.shards):
                 lost = _damaged_samples(release, number)
                 keys += lost or []
-                fault += (
-                    "" if lost is None else f"; {len(lost):,} damaged samples" + f": {listed(lost, 8)}" * bool(lost)
-                )
+                if lost is not None:
+                    fault += f"; {len(lost):,} damaged samples" + (f": {listed(lost, 8)}" if lost else "")
             problems += [f"{file.path} {fault}"] if fault else []
             if advance:
                 advance(getattr(file, "samples", 0))
@@ -70,17 +69,18 @@ def fault_of(store: Store, file: StoredFile, every_byte: bool) -> str | None:
         return f"has {stat.size:,} bytes, not {file.size:,}"
     if not every_byte:
         return None
-    seen = set()
-    # A bucket's answer can be garbled on the way, but not twice alike.
-    for _ in range(store.retry.attempts if store.remote else 1):
-        digest = hashlib.sha256()
-        for piece in store.stream(file.path):
-            digest.update(piece)
-        if digest.hexdigest() == file.sha256:
+    seen = {file.sha256}
+
+    def settled_digest() -> str:
+        """An answer can be garbled on the way, but not twice alike."""
+        if (digest := store.sha256(file.path)) not in seen:
+            seen.add(digest)
+            raise DataError(f"{store.where(file.path)} does not match its SHA-256.")
+        return digest
+
+    with suppress(DataError):
+        if store.until_sound(settled_digest) == file.sha256:
             return None
-        if digest.hexdigest() in seen:
-            break
-        seen.add(digest.hexdigest())
     return "does not match its SHA-256"
 
 

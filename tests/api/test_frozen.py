@@ -57,6 +57,14 @@ def test_the_release_opens_whole(tmp_path):
     assert command("index", copy, "--workers", 0, "--json")["release_id"] == sf.verify(copy).release_id == release_id
 
 
+def test_a_release_with_points_opens_whole():
+    data = sf.Dataset(DATA / "frozen-points", release_id="7363a5cad6970c64")
+    assert sf.verify(DATA / "frozen-points").samples == 3
+    assert {sample["key"][-1]: sample["landmarks"].tolist() for sample in data} == {
+        str(number): [[number, 1], [2, 3]] for number in range(3)
+    }
+
+
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_a_saved_state_resumes_with_the_same_samples_and_draws(name):
     saved, resumed = json.loads((DATA / "frozen/states.json").read_text())[name], loader(name)

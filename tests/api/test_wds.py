@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 import webdataset as wds
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import shardfeed as sf
 from tests.observe import python, stored_samples, torchrun

@@ -7,8 +7,7 @@ import shlex
 import shutil
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import shardfeed as sf
 from tests.observe import command, files_of, flip_byte, shardfeed

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.utils.data import DataLoader, DistributedSampler, random_split
 
 import shardfeed as sf

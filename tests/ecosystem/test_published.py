@@ -60,7 +60,7 @@ def test_the_card_keeps_the_users_text_as_text(published, faces):
 def test_a_readme_of_the_users_is_kept_and_ours_goes_with_its_release(published, faces_path, faces_source, tmp_path):
     own = shutil.copytree(faces_path, tmp_path / "own")
     (own / "README.md").write_text("mine")
-    with pytest.raises(sf.ShardfeedError, match="'README.md' already"):
+    with pytest.raises(sf.ShardfeedError, match="'README.md', which publish did not write"):
         command("publish", own, *FACTS)
     for release in (own, published):
         sf.convert(faces_source, release, limit=3, overwrite=True)

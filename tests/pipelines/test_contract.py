@@ -58,11 +58,13 @@ def make(request):
     return loader
 
 
-def test_len_is_true_and_constant_and_epochs_differ(make):
+def test_len_is_true_and_constant_and_epochs_differ(make, request):
     loader = make()
     length, epochs = len(loader), [list(loader) for _ in range(3)]
     assert [len(epoch) for epoch in epochs] == [length] * 3 and len(loader) == length and loader.epoch == 3
-    with pytest.raises(AssertionError):
+    keys = [[batch["key"] for batch in epoch] for epoch in epochs]
+    assert (keys[0] == keys[1]) == (request.node.callspec.params["make"] in ("sequential", "lanes, evaluation"))
+    with pytest.raises(AssertionError):  # where the samples are the same, their augmentation is not
         assert_same_batches(epochs[0], epochs[1])
     loader.set_epoch(1)
     assert_same_batches(list(loader), epochs[1])

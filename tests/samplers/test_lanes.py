@@ -6,8 +6,7 @@ from itertools import chain
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import shardfeed as sf
 from tests.recordings import LABELS, START, WIDTH, box, write_recording

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import webdataset as wds
 import xxhash
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import shardfeed as sf
 from shardfeed.shards.format import index, manifest

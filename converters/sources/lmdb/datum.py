@@ -47,9 +47,8 @@ class Datum:
         if channels not in (1, 3, 4) or not self.data or channels * height * width != len(self.data):
             raise DataError(f"the Datum says {channels}×{height}×{width}, but has {len(self.data):,} bytes")
         images.check_pixels(width, height, max_pixels)
-        planes = np.frombuffer(self.data, np.uint8).reshape(self.shape)[
-            [2, 1, 0, 3][:channels] if channels > 1 else [0]
-        ]
+        rgb_order = [2, 1, 0, 3][:channels] if channels > 1 else [0]
+        planes = np.frombuffer(self.data, np.uint8).reshape(self.shape)[rgb_order]
         return images.encode(np.ascontiguousarray(planes.transpose(1, 2, 0)), "png", 100)
 
 

@@ -60,9 +60,8 @@ class FrameScanner:
             part = self._read(end, 8 + self._head_size)
             if len(part) < 8 or part[:4] != MAGIC:
                 if end > offset:
-                    return Frame(
-                        offset, end - offset, length, head, self._cut(end + 8, "the record's last part is missing")
-                    )
+                    fault = self._cut(end + 8, "the record's last part is missing")
+                    return Frame(offset, end - offset, length, head, fault)
                 size = self._next_part(offset + 4) - offset
                 what = "are zeroed" if not any(part) else "are not a record"
                 return Frame(offset, size, 0, b"", f"{size:,} bytes {what}")
@@ -106,9 +105,8 @@ class FrameScanner:
             # From a bucket, several pieces at once: one connection is slower than the scan.
             piece, count = (16 << 20, 4) if self._store.remote else (_WINDOW, 1)
             starts = range(offset, min(offset + count * piece, self._size), piece)
-            self._window = b"".join(
-                self._store.read_spans([(self._name, at, min(piece, self._size - at)) for at in starts])
-            )
+            spans = [(self._name, at, min(piece, self._size - at)) for at in starts]
+            self._window = b"".join(self._store.read_spans(spans))
             self._window_start, start = offset, 0
         return self._window[start : start + size]
 

@@ -20,7 +20,7 @@ from shardfeed.converters.sources.json_values import parse_json
 from shardfeed.converters.sources.listing import Rows
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
 
 _LINES_TO_HEADER = 50
 

@@ -13,12 +13,12 @@ from typing import Any
 import pyarrow as pa
 from braceexpand import braceexpand
 
-from shardfeed.converters.destination.overlap import Input
 from shardfeed.converters.options import Reading
-from shardfeed.converters.source import Catalog, Damage, Entry, Sample
+from shardfeed.converters.source import Catalog, Damage, Entry, Input, Sample
 from shardfeed.converters.sources.json_values import parse_json
 from shardfeed.converters.sources.listing import Rows, as_text, with_identities
 from shardfeed.converters.watch import SourceChangedError, Watch
+from shardfeed.kinds.table import kind_of_extension
 from shardfeed.shards.codecs.images import EXTENSIONS
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.format.fields import METADATA, RESERVED, Member
@@ -29,11 +29,8 @@ from shardfeed.shards.system.temporary import TemporaryFolder
 
 from . import tar_streams, tars
 
-SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 
-MEMBER_KINDS = {"json": "json", "jsn": "json", "npy": "array", "npz": "array"}
-MEMBER_KINDS |= dict.fromkeys(["txt", "text", "transcript"], "text")
-MEMBER_KINDS |= dict.fromkeys(["cls", "cls2", "class", "count", "index", "inx", "id"], "integer")
 _MEMBER = pa.struct({"suffix": pa.string(), "offset": pa.int64(), "size": pa.int64()})
 _KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 
@@ -129,7 +126,7 @@ class WebDatasetSource:
                 raise SourceChangedError.of(store.where(name))
             name_in_batch, extension = field_of(member["suffix"], taken)
             taken.add(name_in_batch)
-            content = data if extension in EXTENSIONS else Member(data, MEMBER_KINDS.get(extension, "bytes"), extension)
+            content = data if extension in EXTENSIONS else Member(data, kind_of_extension(extension).name, extension)
             yield name_in_batch, content, member["offset"]
 
     def _tar_members(self, number: int) -> Iterator[tars.TarMember]:
@@ -234,7 +231,7 @@ class WebDatasetSource:
         )
 
 
-def expand(pattern: str, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
+def expand(pattern: str, suffixes: tuple[str, ...] = TAR_SUFFIXES) -> list[str]:
     path = Path(os.path.expanduser(pattern))
     if not is_url(pattern) and os.path.isdir(path):
         return sorted(

@@ -6,8 +6,7 @@ import pickle
 import msgpack
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import shardfeed as sf
 from shardfeed.converters.sources import pickles

@@ -2,11 +2,10 @@ import json
 import struct
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import shardfeed as sf
-from shardfeed.converters.catalog import each
+from shardfeed.converters.catalog import each_entry
 from shardfeed.converters.sources.recordio import framing as recordio_framing
 from shardfeed.converters.sources.recordio.source import RecordIOSource
 from shardfeed.shards.storage.folder import FolderStore
@@ -57,7 +56,7 @@ def test_parts_are_joined_wherever_the_magic_falls(tmp_path_factory, payloads, i
         catalog = source.catalog()
     assert catalog.damage == []
     assert catalog.entries["identity"].to_pylist() == list(range(len(payloads)))
-    assert [sample.fields["image"] for sample in source.read(each(catalog.entries))] == payloads
+    assert [sample.fields["image"] for sample in source.read(each_entry(catalog.entries))] == payloads
 
 
 def test_records_across_the_scanners_windows(tmp_path, monkeypatch):

@@ -1,16 +1,18 @@
 """The C loops give the bits that their twins, Pillow and torch give."""
 
+import colorsys
 import os
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from shardfeed.kinds.image import decode_part
+from shardfeed.kinds.image import Image
 from shardfeed.pipelines.device.tensors import as_tensor
-from shardfeed.pipelines.pixels import native as pixels
+from shardfeed.pipelines.pixels import native
+from shardfeed.pipelines.pixels.decoder import Decoder, Encoded
+from shardfeed.pipelines.pixels.lazy import LazyPictures
 from shardfeed.pipelines.pixels.moves import Crop
 from shardfeed.shards.codecs import images, jpeg
 from tests.sources import encoded, picture, pillow_pixels
@@ -24,11 +26,11 @@ def noise(*shape):
 
 @pytest.fixture(params=["compiled", "twin"], scope="module")
 def either(request):
-    if request.param == "compiled" and pixels.compiled is None:
+    if request.param == "compiled" and native.compiled is None:
         pytest.skip("built without a compiler, or the CPU has no AVX2")
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "twin":
-            patch.setattr(pixels, "compiled", None)
+            patch.setattr(native, "compiled", None)
         yield
 
 
@@ -37,12 +39,12 @@ def test_the_decoder_was_built():
     assert jpeg.compiled is not None
 
 
-@given(st.integers(1, 9), st.integers(1, 30), st.integers(1, 5), st.integers(0, 15), st.sampled_from([*pixels.FLOATS]))
+@given(st.integers(1, 9), st.integers(1, 30), st.integers(1, 5), st.integers(0, 15), st.sampled_from([*native.FLOATS]))
 def test_floats_are_torchs(either, height, width, channels, misalignment, dtype):
     image = noise(height, width, channels)[:, :: -1 if width % 2 else 1]
     constants = np.random.default_rng(channels).normal(size=(2, channels if height % 2 else 1)).astype(np.float32)
-    memory = np.zeros(image.size + 32, pixels.FLOATS[dtype])
-    found = pixels.scale_and_shift(image, constants, memory[misalignment:][: image.size].reshape(image.shape))
+    memory = np.zeros(image.size + 32, native.FLOATS[dtype])
+    found = native.scale_and_shift(image, constants, memory[misalignment:][: image.size].reshape(image.shape))
     expected = torch.from_numpy(image * constants[0] + constants[1]).to(getattr(torch, dtype))
     assert torch.equal(as_tensor(found), expected) and as_tensor(memory).count_nonzero() == image.size
 
@@ -50,16 +52,28 @@ def test_floats_are_torchs(either, height, width, channels, misalignment, dtype)
 @given(st.integers(1, 5), st.integers(1, 40), st.sampled_from([1, 3, 3, 4]), st.integers(0, 1))
 def test_mirrored_rows_are_reversed(either, height, width, channels, cropped):
     image = noise(height, width + cropped, channels)[:, cropped:]
-    assert np.array_equal(pixels.mirror(image), image[:, ::-1])
+    assert np.array_equal(native.mirror(image), image[:, ::-1])
 
 
 @given(st.integers(1, 70), st.floats(-0.5, 0.5))
-def test_hues_turn_alike(width, turns):
-    image = noise(40, width, 3) & (0xC3 if width % 2 else 0xFF)  # with many equal channels
-    found = pixels.turn_hue(image, turns)
+def test_hues_turn_as_colorsys_turns_them(either, width, turns):
+    def turned(pixel):
+        hue, saturation, value = colorsys.rgb_to_hsv(*pixel)
+        return colorsys.hsv_to_rgb((hue + turns) % 1, saturation, value)
+
+    image = noise(2, width, 3) & (0xC3 if width % 2 else 0xFF)  # with many equal channels
+    expected = np.apply_along_axis(turned, 2, image.astype(float))
+    assert np.abs(native.turn_hue(image, turns) - expected).max() < 0.52
+
+
+@pytest.mark.skipif(native.compiled is None, reason="there is no C to compare the twin with")
+@given(st.integers(1, 70), st.floats(-0.5, 0.5))
+def test_hues_turn_alike_in_c_and_in_its_twin(width, turns):
+    image = noise(40, width, 3) & (0xC3 if width % 2 else 0xFF)
+    found = native.turn_hue(image, turns)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pixels, "compiled", None)
-        assert np.array_equal(found, pixels.turn_hue(image, turns))
+        patch.setattr(native, "compiled", None)
+        assert np.array_equal(found, native.turn_hue(image, turns))
 
 
 @needs_jpeg
@@ -89,7 +103,9 @@ def test_any_part_of_a_jpeg_has_pillows_pixels(height, width, form, data):
 def test_all_else_goes_to_the_other_decoders(options, size, part):
     file = encoded(picture(1), **options)
     whole = images.decode(file)
-    assert np.array_equal(decode_part(file, size, part), part.image(whole) if part else whole)
+    lazy = LazyPictures(Image(), Decoder(Encoded("image", Image()), [file], ["key"]), [size])
+    lazy.add_moves({0: [part] if part else []})
+    assert np.array_equal(next(iter(lazy)), part.image(whole) if part else whole)
 
 
 @needs_jpeg

@@ -5,8 +5,7 @@ import random as python_random
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from PIL import Image, ImageOps
 from torchvision import transforms
 from torchvision.transforms import v2

@@ -1,9 +1,5 @@
-import contextlib
-
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
 from shardfeed.shards.codecs import images
@@ -83,12 +79,18 @@ def test_large_png_text_is_read_and_pillows_limits_are_put_back():
     assert before == (PngImagePlugin.MAX_TEXT_CHUNK, Image.MAX_IMAGE_PIXELS)
 
 
-@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP"]), st.lists(st.tuples(st.integers(0, 700), st.integers(0, 255))))
-def test_what_validates_decodes_at_the_stated_size(format, changes):
-    data = bytearray(encoded(picture(2), format))
-    for at, value in changes[:3]:
-        data[at % len(data)] = value
-    info = None
-    with contextlib.suppress(DataError):
-        info = images.validate(bytes(data), 10**6)
-    assert info is None or images.decode(bytes(data)).shape == (info.height, info.width, 3)
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "WEBP"])
+def test_what_validates_decodes_at_the_stated_size(format):
+    random, sound, accepted = np.random.default_rng(0), encoded(picture(2), format), 0
+    for number in range(150):
+        data = bytearray(sound)
+        for at in random.integers(0, 700, number % 4):
+            data[at % len(data)] = random.integers(256)
+        try:
+            info = images.validate(bytes(data), 10**6)
+        except DataError:
+            assert data != sound
+            continue
+        accepted += 1
+        assert images.decode(bytes(data)).shape == (info.height, info.width, 3)
+    assert 38 <= accepted < 150  # a quarter is unchanged

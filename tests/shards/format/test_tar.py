@@ -2,8 +2,7 @@ import hashlib
 import io
 import tarfile
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from shardfeed.shards.format.tar import TarWriter
 

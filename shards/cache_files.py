@@ -34,9 +34,8 @@ class Entries:
         """None for what is not there. Nothing is checked."""
         places, positions = self._places, self._places.positions.tolist()
         by_entry: dict[tuple[int, int, int], list[int]] = {}
-        for place, entry in enumerate(
-            zip(self._shards.tolist(), places.firsts.tolist(), places.counts.tolist(), strict=True)
-        ):
+        entries = zip(self._shards.tolist(), places.firsts.tolist(), places.counts.tolist(), strict=True)
+        for place, entry in enumerate(entries):
             if sizes[place] >= 0:
                 by_entry.setdefault(entry, []).append(place)
         found: list[bytes | None] = [None] * len(sizes)
@@ -53,10 +52,8 @@ class Entries:
     def mend(self, place: int, data: bytes) -> None:
         """Write a member's right bytes into its entry, if there is one."""
         places = self._places
-        with (
-            suppress(OSError),
-            open(self._path(self._shards[place], places.firsts[place], places.counts[place]), "r+b") as file,
-        ):
+        path = self._path(self._shards[place], places.firsts[place], places.counts[place])
+        with suppress(OSError), open(path, "r+b") as file:
             file.seek(places.positions[place])
             file.write(data)
 

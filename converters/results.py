@@ -1,0 +1,52 @@
+"""What a command that makes a release returns, or raises for bad records."""
+
+from dataclasses import dataclass
+
+from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.manifest import Manifest
+
+from .source import Damage
+
+DAMAGE_SHOWN = 20
+
+
+class NothingLeftError(DataError):
+    """No sample can be written, so there is no work worth resuming."""
+
+
+class DamagedSourceError(DataError):
+    """The source has bad records, all of which are in `damage`."""
+
+    def __init__(self, damage: list[Damage], advice: str) -> None:
+        super().__init__(damage, advice)
+        self.damage, self._advice = damage, advice
+
+    def __str__(self) -> str:
+        count = len(self.damage)
+        lines = [f"  {ascii(damage.key)[1:-1]}: {damage.reason}" for damage in self.damage[:DAMAGE_SHOWN]]
+        if count > DAMAGE_SHOWN:
+            lines.append(f"  and {count - DAMAGE_SHOWN:,} more")
+        return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
+
+
+class AllDamagedError(DamagedSourceError, NothingLeftError):
+    def __init__(self, damage: list[Damage], advice: str = "No sound sample is left. Check the source.") -> None:
+        super().__init__(damage, advice)
+
+
+@dataclass(frozen=True)
+class Converted:
+    """What `convert` or `index` made."""
+
+    release_id: str
+    samples: int
+    identities: int
+    shards: int
+    size: int
+    skipped: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Converted":
+        counts, size = manifest.counts, sum(file.size for file in (*manifest.shards, *manifest.files))
+        samples, identities, skipped = counts["samples"], counts["identities"], counts["skipped"]
+        return cls(manifest.release_id, samples, identities, len(manifest.shards), size, skipped)

@@ -1,0 +1,52 @@
+"""The kinds that have nothing to do with a picture."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from .kind import Kind, Size, Stack
+
+
+class NumpyArray(Kind):
+    name, extensions = "array", ("npy", "npz")
+
+
+class Bytes(Kind):
+    """It stays a list in the batch, with None where a sample lacks it."""
+
+    name, optional, needs_example = "bytes", True, False
+
+    def unpacked_size(self, data: bytes) -> int:
+        return len(data)
+
+    def decode(self, data: bytes, limit: int) -> Any:
+        return data
+
+    def padding(self, example: Any, size: Size | None) -> Any:
+        return None
+
+
+class Text(Bytes):
+    name, extensions = "text", ("txt", "text", "transcript")
+
+    def decode(self, data: bytes, limit: int) -> str:
+        return data.decode()
+
+
+class Json(Bytes):
+    name, extensions = "json", ("json", "jsn")
+
+    def decode(self, data: bytes, limit: int) -> Any:
+        return json.loads(data)
+
+    def collate(self, name: str, values: Any, stack: Stack) -> dict[str, Any]:
+        """Even plain numbers stay a list. Arrays that a stage has put here are stacked."""
+        return {name: stack(values) if all(isinstance(value, np.ndarray) for value in values) else values}
+
+
+class Integer(Kind):
+    name, extensions = "integer", ("cls", "cls2", "class", "count", "index", "inx", "id")
+
+    def decode(self, data: bytes, limit: int) -> int:
+        return int(data)

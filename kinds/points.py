@@ -1,0 +1,31 @@
+"""Landmarks and keypoints: a row (x, y) for each, or (x, y, z) with a visibility or a depth that is left as it is.
+
+A pixel's centre has whole coordinates. A point that a crop leaves outside is kept, so that row i stays landmark i.
+"""
+
+import numpy as np
+
+from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.fields import Member
+
+from .kind import Array, Move, Size, Spatial
+
+
+class Points(Spatial):
+    name, known_by_name = "points", True
+
+    def validate(self, member: Member, limit: int) -> Member:
+        self.value_of(member.data, limit)
+        return member
+
+    def decode(self, data: bytes, limit: int) -> Array:
+        """Whole numbers become floats, since a moved point lies between pixels."""
+        points = super().decode(data, limit)
+        if not isinstance(points, np.ndarray) or points.dtype.kind not in "iuf" or points.shape[1:] not in ((2,), (3,)):
+            raise DataError("points must be an array of numbers, n×2 or n×3")
+        return points if points.dtype == np.float64 else points.astype(np.float32)
+
+    def move(self, value: Array, move: Move, size: Size) -> Array:
+        pixels, moved = move.matrices(size)[0], value.copy()
+        moved[:, :2] = value[:, :2] @ pixels[:2, :2].T + pixels[:2, 2]
+        return moved

@@ -1,0 +1,49 @@
+"""From the members of one entry of a batch to their values, whatever the kind."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.kinds.kind import Kind, Size
+from shardfeed.shards.errors import DataError
+from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
+from shardfeed.shards.reader import Unreadable, UnreadableError
+
+
+class Encoded(NamedTuple):
+    """Describes an entry that `Decode` has not reached yet. Its values are bytes, or None where nothing was read."""
+
+    field: str
+    kind: Kind
+    max_record_size: int = DEFAULT_MAX_RECORD_SIZE
+    example: bytes | None = None  # some other sample's member, if the step has none for padding to imitate
+
+
+@dataclass
+class Decoder:
+    encoded: Encoded
+    members: list[Any]  # a value that is not bytes or None has been decoded already
+    keys: list[str]
+    backwards: NDArray[np.bool_] | None = None
+
+    def value(self, sample: int, size: Size | None = None) -> Any:
+        kind, member = self.encoded.kind, self.members[sample]
+        if member is None:
+            return kind.padding(self._example if kind.needs_example else None, size)
+        try:
+            value = kind.value_of(member, self.encoded.max_record_size) if isinstance(member, bytes) else member
+        except DataError as error:
+            reason = f"The {self.encoded.field!r} of sample {self.keys[sample]} cannot be decoded: {error}."
+            raise UnreadableError([Unreadable(sample, self.keys[sample], reason)]) from None
+        return kind.reversed_in_time(value) if self.backwards is not None and self.backwards[sample] else value
+
+    @cached_property
+    def _example(self) -> Any:
+        real = next((sample for sample, member in enumerate(self.members) if member is not None), None)
+        if real is not None:
+            return self.value(real)
+        _, kind, limit, example = self.encoded
+        return None if example is None else kind.value_of(example, limit)
