@@ -1,20 +1,29 @@
 """`convert`: the command as a function."""
 
+import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 from shardfeed.converters.conversion.job import Conversion
+from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.overlap import check_apart
 from shardfeed.converters.executors.local import early_executor
 from shardfeed.converters.executors.ray import on_ray
+from shardfeed.converters.labels.classes import Classes
+from shardfeed.converters.labels.pattern import compiled
+from shardfeed.converters.options import RULES
 from shardfeed.converters.sources.aligned import AlignedSource
-from shardfeed.converters.sources.detect import OpenStore, open_source
+from shardfeed.converters.sources.detect import open_source
+from shardfeed.converters.sources.patterns import OpenStore
+from shardfeed.converters.sources.table.parquet import ParquetSource
 from shardfeed.converters.sources.webdataset.source import WebDatasetSource
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
 from shardfeed.shards.storage.retry import Retry
+from shardfeed.shards.storage.store import Store
 from shardfeed.shards.system.sizes import parse_size
 
 from .options import Limits, Options, Reading, sides
@@ -31,8 +40,16 @@ def convert(
     format: str | None = None,
     resolutions: int | Iterable[int] | None = None,
     identity_from: str | None = None,
+    columns: str | Collection[str] | None = None,
+    pattern: str | None = None,
+    labels: Literal["rank", "identity"] | None = None,
+    classes_from: Location | None = None,
+    kind: Mapping[str, str] | None = None,
+    dotted_names: Literal["keys", "fields"] | None = None,
     path_column: str | None = None,
     image_root: Location | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
     representation: str | None = None,
     half_resolution: bool = False,
     min_samples: int = 1,
@@ -40,6 +57,7 @@ def convert(
     resize: int | Iterable[int] | None = None,
     square: bool = False,
     swap_rb: bool = False,
+    exif_transpose: bool = False,
     encode: Literal["jpg", "png", "webp"] | None = None,
     quality: int = 95,
     shard_size: int | str = "100MB",
@@ -49,6 +67,7 @@ def convert(
     max_pixels: int = 250_000_000,
     max_record_size: int | str = "256MB",
     max_nesting: int = 64,
+    rules: int | None = None,
     workers: int | None = None,
     executor: Literal["local", "ray"] = "local",
     ray_address: str | None = None,
@@ -74,6 +93,14 @@ def convert(
         image_root=os.path.abspath(os.path.expanduser(image_root)) if image_root else None,
         representation=representation,
         half_resolution=half_resolution,
+        columns=columns or (),
+        pattern=pattern,
+        labels=labels,
+        kind=kind or {},
+        dotted_names=dotted_names,
+        encoding=encoding,
+        delimiter=delimiter,
+        rules=rules or RULES,
         limits=Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting),
         enough=None if limit is None or isinstance(source, Mapping) else check_integer("limit", limit),
     )
@@ -89,17 +116,37 @@ def convert(
         square=square,
         min_samples=min_samples,
         limit=limit,
+        exif_transpose=exif_transpose,
     )
     store_at = partial(open_store, options=storage_options, retry=Retry(attempts))
     store = store_at(out)
     if workers is not None:
         check_integer("workers", workers, minimum=0)
 
+    if pattern:
+        compiled(pattern)
+    if rules is None and not overwrite:
+        reading = _under_earlier_rules(reading, store)
+    classes = Classes.at(classes_from, store_at, encoding) if classes_from else None
     source, inputs = opened_source(source, reading, store_at)
+    inputs += [Input(store_at(classes_from))] if classes_from else []
     check_apart(store, inputs)  # before the source is listed, which can take long
     with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
-        conversion = Conversion(source, store, reading, options, run, progress, inputs, on_error == "skip", overwrite)
+        skip = on_error == "skip"
+        conversion = Conversion(source, store, reading, options, run, progress, inputs, skip, overwrite, classes)
         return Converted.of(conversion.run())
+
+
+def _under_earlier_rules(reading: Reading, out: Store) -> Reading:
+    """The command that began a release under the first rules still finishes it, or finds it finished."""
+    recipe = None if out.web else Destination(out, {}).earlier_recipe()
+    if recipe is None or "rules" in recipe:
+        return reading
+    logging.getLogger("shardfeed").warning(
+        f"{out.where()} was begun under the first conversion rules, so this run keeps them. "
+        "--overwrite converts the source under the present ones."
+    )
+    return replace(reading, rules=1)
 
 
 def opened_source(
@@ -110,10 +157,10 @@ def opened_source(
         return given, []
     if isinstance(given, Mapping):
         parts = {field: opened_source(each, reading, store_at) for field, each in given.items()}
-        source = AlignedSource({field: part for field, (part, _) in parts.items()})
+        source = AlignedSource({field: part for field, (part, _) in parts.items()}, reading.first_rules)
         return source, [each for _, inputs in parts.values() for each in inputs]
     found = open_source(given, reading, store_at)
     inputs = [] if os.fspath(given).startswith("pipe:") else [Input(store_at(os.fspath(given)))]
-    if isinstance(found, WebDatasetSource):  # braces can hide a folder's name, and tars can be links
+    if isinstance(found, WebDatasetSource | ParquetSource):  # braces can hide a folder's name, and files can be links
         inputs += found.inputs()
     return found, inputs

@@ -1,13 +1,16 @@
 """The settings of a conversion. docs/converting.md gives their meanings."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from shardfeed.kinds.recognise import checked_declarations
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
 
 ENCODINGS = ("jpg", "png", "webp")
+RULES = 2  # docs/format.md says how they differ from the first, which stay so that older releases can be made again
+_NOT_RECORDED = ("format", "image_root", "limits", "enough")
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,37 @@ class Reading:
     image_root: str | None = None
     representation: str | None = None
     half_resolution: bool = False
+    columns: Collection[str] = ()
+    pattern: str | None = None
+    labels: str | None = None
+    kind: Mapping[str, str] = field(default_factory=dict)  # by field
+    dotted_names: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    rules: int = RULES
     limits: Limits = field(default_factory=Limits)
     enough: int | None = None  # a source that is costly to list may stop once it has so many samples
 
+    def __post_init__(self) -> None:
+        check_choice("labels", self.labels, (None, "rank", "identity"))
+        check_choice("dotted_names", self.dotted_names, (None, "keys", "fields"))
+        check_choice("rules", self.rules, range(1, RULES + 1))
+        object.__setattr__(self, "kind", checked_declarations(self.kind))
+        object.__setattr__(self, "columns", _names(self.columns))
+        object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            raise ShardfeedError(f"There is no encoding {self.encoding!r}. Name one such as cp1251 or gbk.") from None
+
+    @property
+    def first_rules(self) -> bool:
+        return self.rules == 1
+
     def to_json(self) -> dict[str, Any]:
         """Without the root: a release names no path."""
-        chosen = {"resolutions": list(self.resolutions), "identity_from": self.identity_from}
-        chosen |= {name: getattr(self, name) for name in ("path_column", "representation", "half_resolution")}
+        chosen = {name: value for name, value in vars(self).items() if name not in _NOT_RECORDED}
+        chosen |= {"resolutions": list(self.resolutions), "rules": None if self.first_rules else self.rules}
         return {name: value for name, value in chosen.items() if value}
 
 
@@ -62,6 +89,7 @@ class Options:
     square: bool
     min_samples: int
     limit: int | None
+    exif_transpose: bool = False
 
     def __post_init__(self) -> None:
         for name in ("run_length", "quality", "min_samples", *(["limit"] if self.limit is not None else [])):
@@ -79,10 +107,26 @@ class Options:
         return bool(self.swap_rb or self.encode or self.resize)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"resize": list(self.resize)}
+        recorded = asdict(self) | {"resize": list(self.resize)}
+        return {name: value for name, value in recorded.items() if value or name != "exif_transpose"}
 
 
 def sides(name: str, given: int | Iterable[int] | None) -> tuple[int, ...]:
     """One side length or several, sorted."""
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [] if given is None else [given]
     return tuple(sorted({check_integer(name, side) for side in several}))
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    """Each may be several, with commas between them."""
+    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in texts):
+        raise ShardfeedError(f'columns must be names, as in ["aesthetic", "width"], or "all", not {given!r}.')
+    return list(dict.fromkeys(name.strip() for text in texts for name in text.split(",") if name.strip()))
+
+
+def _delimiter(given: str | None) -> str | None:
+    mark = {"\\t": "\t", "tab": "\t", "space": " "}.get(given or "", given)
+    if mark is not None and (not isinstance(mark, str) or len(mark) != 1 or mark in '"\r\n'):
+        raise ShardfeedError(f"delimiter must be one mark, such as ';', or 'tab' or 'space', not {given!r}.")
+    return mark

@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 @contextmanager
-def phase(title: str, total: int | None, shown: bool | None) -> Iterator[Callable[[int], None]]:
+def phase(title: str, total: int | None, shown: bool | None, unit: str = "samples") -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each number of samples done. By default only a terminal is shown progress."""
     if not (sys.stderr.isatty() if shown is None else shown):
         yield lambda count: None
@@ -33,7 +33,7 @@ def phase(title: str, total: int | None, shown: bool | None) -> Iterator[Callabl
             done += count
             if (count and done == total) or time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
                 last = time.monotonic()
-                print(f"{title}: {done:,} of {total:,} samples", file=sys.stderr, flush=True)
+                print(f"{title}: {done:,} of {total:,} {unit}", file=sys.stderr, flush=True)
 
         print(f"{title}...", file=sys.stderr, flush=True)
         yield advance
@@ -45,9 +45,10 @@ def run_jobs(
     job: Callable[[int], Callable[[], Any]],
     executor: Executor,
     progress: bool | None,
+    unit: str = "samples",
 ) -> Generator[tuple[int, Any], None, None]:
     """Run `job(number)` for each shard in `samples`, which has their sizes, and yield the results as they come."""
-    with phase(title, sum(samples.values()), progress) as advance:
+    with phase(title, sum(samples.values()), progress, unit) as advance:
         for number, result in executor(((number, job(number)) for number in samples), len(samples)):
             advance(samples[number])
             yield number, result

@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from shardfeed.converters.conversion.job import Conversion
 from shardfeed.converters.executors.local import local_executor
-from shardfeed.converters.sources.detect import OpenStore
+from shardfeed.converters.labels.classes import Classes
+from shardfeed.converters.options import RULES
+from shardfeed.converters.sources.patterns import OpenStore
 from shardfeed.shards.codecs.images import codec_versions
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.manifest import Manifest
@@ -42,6 +44,10 @@ def command(manifest: Manifest) -> str:
     format = made["source"]["format"]
     options |= made.get("adopted", {}) | made.get("limits", {}) | manifest.layout
     options |= {"on_error": "skip" if manifest.counts["skipped"] else "fail"}
+    options |= {"rules": None if options.get("rules") == RULES else options.get("rules", 1)}
+    if digest := options.get("classes_from"):
+        options["classes_from"] = f"CLASSES_{digest[:12]}"
+    options["kind"] = [f"{field}={kind}" for field, kind in options.get("kind", {}).items()] or None
     options |= {"format": "frames"} if format == "frames" else {}
     options = {name: value for name, value in options.items() if value != defaults.get(name)}
     if manifest.adopted:
@@ -64,14 +70,17 @@ def check_source(
     if manifest.adopted or "source" not in manifest.made:
         raise ShardfeedError("Only a converted release has a source to compare with. Check its parent, or its shards.")
     recipe, format = manifest.made["recipe"], manifest.made["source"]["format"]
-    settings: dict[str, Any] = {name: recipe[name] for name in Options.__annotations__}
+    settings: dict[str, Any] = {name: recipe[name] for name in Options.__annotations__ if name in recipe}
     options = Options(**settings)
     chosen = {name: recipe[name] for name in Reading.__annotations__ if name in recipe and name != "format"}
     chosen |= {"format": format if isinstance(format, str) and format != "custom" else None, "image_root": image_root}
+    chosen.setdefault("rules", 1)
     enough = None if isinstance(given, Mapping) else options.limit
     reading = Reading(**chosen, limits=Limits(**manifest.made["limits"]), enough=enough)
     source, _ = opened_source(given, reading, open_store)
-    tables, damage = Conversion(source, release.store, reading, options, local_executor(workers), progress).rehearse()
+    classes = Classes.of_release(release) if "classes_from" in recipe else None
+    run = local_executor(workers)
+    tables, damage = Conversion(source, release.store, reading, options, run, progress, classes=classes).rehearse()
     rows = pa.concat_tables(tables, promote_options="default")
 
     found = compare_rows(rows, release.index.table)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shardfeed.shards.errors import DataError
+from shardfeed.shards.errors import DataError, shortened
 from shardfeed.shards.format.manifest import Manifest
 
 from .source import Damage
@@ -23,7 +23,10 @@ class DamagedSourceError(DataError):
 
     def __str__(self) -> str:
         count = len(self.damage)
-        lines = [f"  {ascii(damage.key)[1:-1]}: {damage.reason}" for damage in self.damage[:DAMAGE_SHOWN]]
+        lines = [
+            f"  {shortened(ascii(damage.key)[1:-1])}: {shortened(damage.reason, 300)}"
+            for damage in self.damage[:DAMAGE_SHOWN]
+        ]
         if count > DAMAGE_SHOWN:
             lines.append(f"  and {count - DAMAGE_SHOWN:,} more")
         return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])

@@ -32,10 +32,14 @@ class Damage:
 
 @dataclass(slots=True)
 class Sample:
-    """One sample's content. Plain `bytes` in `fields` are an encoded image. `metadata` goes into KEY.json."""
+    """One sample's content. Plain `bytes` in `fields` are an encoded image. `metadata` goes into KEY.json.
+
+    `kinds` declares what some fields are, as the option `kind` does: `{"seg": "mask"}`.
+    """
 
     fields: Mapping[str, bytes | Member]
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    kinds: Mapping[str, str] | None = None
 
 
 @dataclass
@@ -54,6 +58,8 @@ class Catalog:
 
     `changed` is asked during the conversion and at its end. It returns the name of something that has changed since
     the listing, which stops the conversion, or else None.
+
+    `classes` has the name of each identity that the source declares. One without samples then keeps its label.
     """
 
     entries: pa.Table
@@ -61,6 +67,7 @@ class Catalog:
     warnings: list[str] = field(default_factory=list)
     stamp: str | None = None
     changed: Callable[[], str | None] | None = None
+    classes: Mapping[int, str] = field(default_factory=dict)
 
 
 @runtime_checkable

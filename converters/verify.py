@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
-from shardfeed.shards.release import Release
+from shardfeed.shards.opening import open_release
 from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
 from shardfeed.shards.tools.verify import check_files
 
@@ -21,6 +21,7 @@ def verify(
     against: Location | Source | Mapping[str, Location | Source] | None = None,
     release_id: str | None = None,
     image_root: Location | None = None,
+    shards: Location | None = None,
     workers: int | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
@@ -28,10 +29,10 @@ def verify(
     """Check every byte of a release, or with `sizes_only` that all files are there. Raises if anything is wrong.
 
     With `against`, also check that the release holds all of that source, unchanged. The error's `keys` are the samples
-    that are damaged or differ.
+    that are damaged or differ. `shards` is where the shards are, if they have moved.
     """
     store_at = partial(open_store, options=storage_options)
-    opened = Release(store_at(release))
+    opened = open_release(release, storage_options, shards=shards)
     opened.check_stated_id(release_id)
     with phase("Checking", opened.manifest.counts["samples"], progress) as advance:
         check_files(opened, opened.manifest.stored_files(), not sizes_only, advance)

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from .kind import Array, Move, Size, Spatial, Stack
+from shardfeed.kinds.kind import is_numeric
+from shardfeed.shards.errors import DataError
+
+from .kind import Array, Move, Size, Spatial, Stack, described
 
 # In the order of a batch's columns. `t` is apart from them there, so that it can stay an integer.
 _COLUMNS = ("x", "y", "w", "h", "class_id", "class_confidence", "objectness")
@@ -18,6 +21,18 @@ BOX_RECORD = np.dtype([("t", "<i8"), *((name, "<f4") for name in _COLUMNS), ("tr
 
 class Boxes(Spatial):
     name, known_by_name, optional = "boxes", True, True
+    usual_names = ("box", "boxes", "bbox", "bboxes")
+
+    def decode(self, data: bytes, limit: int) -> Any:
+        """One box may be a plain row, and none an empty list."""
+        boxes = super().decode(data, limit)
+        return boxes.reshape(-1, len(boxes) or 4) if is_numeric(boxes) and boxes.ndim == 1 else boxes
+
+    def check(self, value: Any) -> None:
+        super().check(value)
+        records = isinstance(value, np.ndarray) and value.ndim == 1 and {"t", *_COLUMNS} <= {*(value.dtype.names or ())}
+        if not records and not (is_numeric(value) and value.ndim == 2 and value.shape[1] >= 4):
+            raise DataError(f"boxes must be rows that begin with x, y, width and height, not {described(value)}")
 
     def move(self, value: Array, move: Move, size: Size) -> Array:
         """Each encloses its moved corners, is clipped to the picture, and is dropped if nothing is left."""

@@ -1,12 +1,22 @@
 """A view's camera in OpenCV's convention, and the 3D points that `Unproject` computes with it."""
 
+from typing import Any
+
 import numpy as np
 
-from .kind import Array, Kind, Move, Size, Spatial
+from shardfeed.kinds.kind import is_numeric
+from shardfeed.shards.errors import DataError
+
+from .kind import Array, Kind, Move, Size, Spatial, described
 
 
 class Intrinsics(Spatial):
     name, known_by_name = "intrinsics", True
+    usual_names = ("intrinsics", "intri")
+
+    def check(self, value: Any) -> None:
+        if not is_numeric(value) or value.shape != (3, 3):
+            raise DataError(f"intrinsics must be 3×3 numbers, not {described(value)}")
 
     def move(self, value: Array, move: Move, size: Size) -> Array:
         pixels, camera = move.matrices(size)
@@ -15,6 +25,11 @@ class Intrinsics(Spatial):
 
 class Extrinsics(Spatial):
     name, known_by_name, fits_any_size = "extrinsics", True, True
+    usual_names = ("extrinsics", "extri")
+
+    def check(self, value: Any) -> None:
+        if not is_numeric(value) or value.shape not in ((3, 4), (4, 4)):
+            raise DataError(f"extrinsics must be 3×4 or 4×4 numbers, not {described(value)}")
 
     def move(self, value: Array, move: Move, size: Size) -> Array:
         moved = value.copy()

@@ -1,4 +1,4 @@
-"""Depth maps, height × width: a .npy, or a PNG whose 16 bits are those of a float16."""
+"""Depth maps, height × width: a .npy, a PNG whose 16 bits are those of a float16, or an image of plain values."""
 
 import functools
 from typing import Any
@@ -15,6 +15,7 @@ from .kind import Array, Picture
 
 class Depth(Picture):
     name, known_by_name, precedence = "depth", True, 2
+    usual_names, from_images = ("depth", "depths", "depthmap", "disparity", "disp"), True
 
     def decode(self, data: bytes, limit: int) -> Any:
         if data.startswith(arrays.MAGIC):
@@ -23,6 +24,15 @@ class Depth(Picture):
         if bits.dtype != np.uint16:
             raise DataError(f"a depth image needs 16 bits a pixel, but this one has {8 * bits.itemsize}")
         return _half_floats().take(bits)
+
+
+class DepthImage(Depth):
+    """A grey image whose values are the depths, such as millimetres in 16 bits. They load as float32."""
+
+    name, known_by_name = "depth_image", False
+
+    def decode(self, data: bytes, limit: int) -> Any:
+        return images.decode_plane(data).astype(np.float32)
 
 
 def depth_member(depth: Array) -> Member:

@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from shardfeed.shards.codecs import images, jpeg
-from shardfeed.shards.format.fields import Member
 
 from .kind import Array, Move, Picture, Size, Stack
 
 
 class Image(Picture):
     name, extensions = "image", images.EXTENSIONS
-    precedence, lazy, needs_example, fits_any_size = 0, True, False, True
+    precedence, lazy, needs_example, fits_any_size, from_images = 0, True, False, True, True
 
     def unpacked_size(self, data: bytes) -> int:
         return len(data)  # its pixels have a limit of their own
@@ -34,9 +33,3 @@ class Image(Picture):
 
     def collate(self, name: str, values: Any, stack: Stack) -> dict[str, Any]:
         return {name: stack([np.atleast_3d(image) for image in values])}
-
-
-def image_member(data: bytes, max_pixels: int) -> Member:
-    """An encoded image, validated, with its format and size."""
-    extension, width, height = images.validate(data, max_pixels)
-    return Member(data, Image.name, extension, "uint8", width, height)

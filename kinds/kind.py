@@ -1,15 +1,13 @@
 """What a kind of field can say about itself. The defaults are those of a plain NumPy array."""
 
-import zipfile
-import zlib
 from collections.abc import Callable, Collection
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.shards.codecs import arrays
-from shardfeed.shards.errors import DataError
+from shardfeed.shards.codecs import arrays, gzipped
+from shardfeed.shards.errors import DataError, shortened
 from shardfeed.shards.format.fields import Member
 
 Array = NDArray[Any]
@@ -36,13 +34,20 @@ class Kind:
     name: ClassVar[str]  # as the manifest has it
     extensions: ClassVar[Collection[str]] = ()  # a tar member with one of these is of this kind
     known_by_name = False  # in `sf.wds`, so is a field that is named after the kind
+    usual_names: ClassVar[Collection[str]] = ()  # words that users put in the name of such a field
+    from_images = False  # a member may be an image file
     optional = False  # a sample may lack the field, and then gets `padding`
     needs_example = True  # `padding` imitates a real value
     blocks_moves: str | None = None  # why no geometric stage may come after such a field
 
     def validate(self, member: Member, limit: int) -> Member:
-        """At conversion. Raises `DataError` if the member is unsound."""
+        """At conversion, under all rules. Raises `DataError` if the member is unsound."""
         return member
+
+    def check(self, value: Any) -> None:
+        """At conversion, raise `DataError` if stages or tensors could not take this decoded value."""
+        if isinstance(value, np.ndarray) and value.dtype.char in "gG":
+            raise DataError(f"torch has no {value.dtype}; save the array as float64")
 
     def unpacked_size(self, data: bytes) -> int:
         """The member's bytes once it is unpacked, from its headers alone."""
@@ -65,9 +70,15 @@ class Kind:
 
     def value_of(self, data: bytes, limit: int) -> Any:
         try:
-            return self.decode(data, limit)
-        except (ValueError, EOFError, RecursionError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise DataError(f"the data is not readable {self.name} ({error})") from None
+            return self.decode(gzipped.unpack(data, limit) if self.is_gzipped(data) else data, limit)
+        except DataError:
+            raise
+        except Exception as error:  # NumPy and zipfile raise nearly anything on bad input
+            raise DataError(f"the data is not readable {self.name} ({shortened(str(error))})") from None
+
+    def is_gzipped(self, data: bytes) -> bool:
+        """Adopted shards keep their KEY.txt.gz. No text, number, array or image starts as gzip does."""
+        return data[:2] == gzipped.MAGIC
 
 
 class Spatial(Kind):
@@ -86,6 +97,13 @@ class Picture(Spatial):
     precedence = 9  # of a sample's pictures, the one with the lowest is its first
     lazy = False  # it is decoded only when its pixels are needed, and then runs through all fused stages at once
 
+    def check(self, value: Any) -> None:
+        super().check(value)
+        if not is_numeric(value) or value.ndim not in (2, 3) or not value.size:
+            raise DataError(
+                f"{self.name} must be an array of numbers with a height and a width, not {described(value)}"
+            )
+
     def size_of(self, value: Array) -> Size:
         return value.shape[0], value.shape[1]
 
@@ -98,3 +116,11 @@ class Picture(Spatial):
 
     def padding(self, example: Any, size: Size | None) -> Any:
         return np.zeros((*size, *example.shape[2:]) if size else example.shape, example.dtype)
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
+def described(value: Any) -> str:
+    return shortened(f"{value.dtype} of shape {value.shape}" if isinstance(value, np.ndarray) else type(value).__name__)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.shards.errors import DataError
+
 from .kind import Kind, Size, Stack
 
 
@@ -23,6 +25,9 @@ class Bytes(Kind):
     def decode(self, data: bytes, limit: int) -> Any:
         return data
 
+    def is_gzipped(self, data: bytes) -> bool:
+        return self.name != Bytes.name and super().is_gzipped(data)
+
     def padding(self, example: Any, size: Size | None) -> Any:
         return None
 
@@ -31,7 +36,10 @@ class Text(Bytes):
     name, extensions = "text", ("txt", "text", "transcript")
 
     def decode(self, data: bytes, limit: int) -> str:
-        return data.decode()
+        try:
+            return data.decode()
+        except UnicodeError as error:
+            raise DataError(f"the text is not UTF-8 ({error}); `shardfeed convert --encoding` reads others") from None
 
 
 class Json(Bytes):
@@ -49,4 +57,6 @@ class Integer(Kind):
     name, extensions = "integer", ("cls", "cls2", "class", "count", "index", "inx", "id")
 
     def decode(self, data: bytes, limit: int) -> int:
-        return int(data)
+        if not -(2**63) <= (number := int(data)) < 2**63:
+            raise DataError("the number does not fit in 64 bits")
+        return number

@@ -13,6 +13,7 @@ from .kind import Array, Move, Size, Spatial
 
 class Points(Spatial):
     name, known_by_name = "points", True
+    usual_names = ("points", "keypoints", "landmarks", "landmark", "joints", "kps", "kpts")
 
     def validate(self, member: Member, limit: int) -> Member:
         self.value_of(member.data, limit)

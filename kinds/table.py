@@ -9,7 +9,9 @@ from shardfeed.shards.errors import ShardfeedError, listed
 
 from .kind import Kind, Picture
 
-_MODULES = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.name != "table"]
+_MODULES = [
+    each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.name not in ("table", "recognise")
+]
 
 KINDS: dict[str, Kind] = {
     found.name: found()

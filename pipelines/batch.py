@@ -35,6 +35,7 @@ class Batch(dict[str, Any]):
         self.epoch = self.step = 0
         self.layout = _NO_LAYOUT
         self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes follow
+        self.ignore: dict[str, int] = {}  # for masks: the value of what a stage pads
 
     @property
     def planned_size(self) -> Size | None:
@@ -121,7 +122,7 @@ class Batch(dict[str, Any]):
         """A batch of the same step with other entries."""
         batch = Batch(entries)
         batch.kinds, batch.encoded, batch.sizes = dict(self.kinds), dict(self.encoded), self.sizes
-        batch.epoch, batch.step, batch.layout = self.epoch, self.step, self.layout
+        batch.epoch, batch.step, batch.layout, batch.ignore = self.epoch, self.step, self.layout, self.ignore
         return batch
 
 

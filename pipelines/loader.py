@@ -27,7 +27,7 @@ from shardfeed.pipelines.schedule.replacer import Replacer
 from shardfeed.pipelines.schedule.sampler_handle import SamplerWithEpoch
 from shardfeed.pipelines.schedule.state import check_fingerprint, make_state, read_state
 from shardfeed.pipelines.schedule.tasks import Tasks
-from shardfeed.pipelines.stages.decode import Decode
+from shardfeed.pipelines.stages.decode import DecodeAll
 from shardfeed.pipelines.workers.runner import Runner, Stages
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.plan import Plan, Sampler
@@ -89,7 +89,7 @@ class Loader:
         limit = check_integer("max_replaced", max_replaced, minimum=0)
         self._replacer = Replacer(self._view, self._seed, limit) if on_error == "replace" else None
         self._device = checked_device(device)
-        stages = [Decode()] if stages is None else stages
+        stages = [DecodeAll()] if stages is None else stages
         self._stages = Stages(stages, self._seed, normalize_later=self._device.type == "cuda")
         self._runner = Runner(self._stages, data.fields, self._view.release.reader(), data._max_record_size)
         self._columns = field_names(columns, ())

@@ -122,7 +122,7 @@ class BucketSampler:
             better = fits & ((distance < costs[0]) | ((distance == costs[0]) & (crop < costs[1])))
             best[better], costs[:, better] = number, (distance[better], crop[better])
         return best[kinds], {
-            f"without the field {self.field!r}": int(counts[packed == 0].sum()),
+            f"without the field {self.field!r}, or without its size in the index": int(counts[packed == 0].sum()),
             "too far from every aspect": int(counts[~shaped & (packed > 0)].sum()),
             "too small for every bucket": int(counts[shaped & (best < 0)].sum()),
             "in buckets too small for a step": 0,

@@ -3,6 +3,9 @@
 import numbers
 from collections.abc import Collection, Iterable
 
+_LONGEST_VALUE = 120
+_LONGEST_LIST = 480
+
 
 class ShardfeedError(Exception):
     """Something that the user can put right. The message names the cause and the remedy."""
@@ -37,11 +40,23 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise ShardfeedError(f"{name} must be one of {listed(choices)}, not {value!r}.")
 
 
+def shortened(text: str, length: int = _LONGEST_VALUE) -> str:
+    """Data for a message. A cell or a key can have megabytes."""
+    return text if len(text) <= length else f"{text[: length * 2 // 3]}...{text[-length // 3 :]}"
+
+
+def quoted(value: object) -> str:
+    return shortened(repr(value))
+
+
 def listed(items: Iterable[object], limit: int = 12) -> str:
-    """The first `limit` items, quoted for a message."""
+    """The first `limit` items, quoted for a message; or fewer, if they are long."""
     items = list(items)
-    shown = ", ".join(map(repr, items[:limit]))
-    return f"{shown} and {len(items) - limit:,} more" if len(items) > limit else shown or "none"
+    shown = list(map(quoted, items[:limit]))
+    while sum(map(len, shown)) > _LONGEST_LIST:
+        shown.pop()
+    more = f" and {len(items) - len(shown):,} more" if len(items) > len(shown) else ""
+    return ", ".join(shown) + more or "none"
 
 
 def differences(saved: dict[str, object], current: dict[str, object]) -> str:

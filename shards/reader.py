@@ -55,9 +55,12 @@ class UnreadableError(DataError):
 class MemberReader:
     """Takes what it can from the cache, and reads the rest from the store. It mends the cache, but never fills it."""
 
-    def __init__(self, store: Store, shards: Mapping[int, Shard], ids: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: Store, shards: Mapping[int, Shard], ids: Mapping[str, str], adopted: bool = False
+    ) -> None:
         """`shards` are by number. `ids` has the release id of each manifest in the store."""
-        self.store, self._ids = store, ids
+        self.store, self._ids, self._adopted = store, ids, adopted
+        self._sizes = {shard.path: shard.size for shard in shards.values()} if adopted else {}
         self._paths = {number: shard.path for number, shard in shards.items()}
         self._digests = {number: shard.sha256 for number, shard in shards.items()}
         self.cache_hits = self.cache_misses = 0
@@ -94,8 +97,8 @@ class MemberReader:
     def extension(self, members: Members, place: int, known: Sequence[str]) -> str:
         """Which of the `known` ones a member has. That is the only thing that is read from a tar header."""
         span = self._paths[members.shards[place]], int(members.offsets[place]) - BLOCK, 100
-        found = self.store.read_spans([span])[0].partition(b"\0")[0].rpartition(b".")[2].decode("latin-1").lower()
-        return found if found in known else known[0]
+        found = self.store.read_spans([span])[0].partition(b"\0")[0].decode("latin-1").lower()
+        return next((extension for extension in known if found.endswith(f".{extension}")), known[0])
 
     def _from_cache(self, members: Members, sizes: list[int], checksums: list[int]) -> list[bytes | None]:
         if not members.cached:
@@ -124,6 +127,7 @@ class MemberReader:
             wanted = [number for number in bad if isinstance(found[number], bytes)]
             if bad and isinstance(before[(wanted or bad)[0]], str):  # the first time only
                 self._check_release()
+                self._check_adopted({spans[number][0] for number in wanted})
             # A disk that gives the same wrong bytes twice will go on doing so.
             if wanted and (self.store.remote or found != before):
                 self.store.traffic.retries += 1
@@ -131,7 +135,7 @@ class MemberReader:
 
         with suppress(DataError):
             self.store.retry.run(attempt, DataError)
-        faults = {number: _fault(found[number], spans[number]) for number in bad}
+        faults = {number: _fault(found[number], spans[number], self._adopted) for number in bad}
         return [data for data in found if isinstance(data, bytes)], faults
 
     def _read(self, spans: list[Span]) -> list[bytes | str]:
@@ -146,6 +150,15 @@ class MemberReader:
         except MissingError:
             self._check_release()
             raise
+
+    def _check_adopted(self, paths: set[str]) -> None:
+        """Their owner may write them anew. That is no damage for which another sample could stand in."""
+        for path in sorted(paths & self._sizes.keys()):
+            if (stat := self.store.stat(path)) and stat.size != self._sizes[path]:
+                raise ShardfeedError(
+                    f"{self.store.where(path)} has changed since it was indexed: it has {stat.size:,} bytes, not "
+                    f"{self._sizes[path]:,}. Put it back, or run `shardfeed index` again with --overwrite."
+                )
 
     def _check_release(self) -> None:
         for path, expected in self._ids.items():
@@ -163,7 +176,9 @@ class MemberReader:
             )
 
 
-def _fault(found: bytes | str, span: Span) -> str:
+def _fault(found: bytes | str, span: Span, adopted: bool) -> str:
     if isinstance(found, str):
         return f"cannot be read. {found}"
-    return f"{'is cut short' if len(found) < span[2] else 'fails its checksum'}. Restore the shard from another copy."
+    changed = " If it has changed since it was indexed, run `shardfeed index` again." * adopted
+    fault = "is cut short" if len(found) < span[2] else "fails its checksum"
+    return f"{fault}. Restore the shard from another copy.{changed}"

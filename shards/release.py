@@ -31,7 +31,7 @@ class Release:
     def __init__(self, store: Store, manifest: Manifest | None = None) -> None:
         self.store = store
         self.manifest = manifest or _opened_manifest(store)
-        if manifest is None and store.where().startswith("http"):
+        if manifest is None and store.web:
             store.read_spans([(MANIFEST, 1, 1)])  # shows whether the server has ranges
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,7 +107,8 @@ class Release:
     def reader(self, shards: Iterable[int] | None = None) -> MemberReader:
         """For those shards alone, if they are given. It is then small enough to send to a worker with each job."""
         numbers = range(len(self.manifest.shards)) if shards is None else shards
-        return MemberReader(self.store, {number: self.manifest.shards[number] for number in numbers}, self._ids())
+        chosen = {number: self.manifest.shards[number] for number in numbers}
+        return MemberReader(self.store, chosen, self._ids(), self.manifest.adopted)
 
     def _ids(self) -> dict[str, str]:
         """The release id that each manifest in the store should have."""

@@ -45,8 +45,25 @@ def private_environment(tmp_path_factory):
             patch.setenv(name, "1")
         for name in ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE"):
             patch.setenv(name, os.path.join(folder, name))
+        patch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
+        patch.delenv("HF_TOKEN", raising=False)
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         yield
+
+
+@pytest.fixture
+def convert(tmp_path, caplog):
+    """From a source in `tmp_path` to its opened release. `caplog` then has that conversion's warnings alone."""
+
+    def convert(source, out="out", function=sf.convert, **options):
+        caplog.clear()
+        place = (
+            {name: tmp_path / each for name, each in source.items()} if isinstance(source, dict) else tmp_path / source
+        )
+        function(place, tmp_path / out, overwrite=True, workers=0, **options)
+        return sf.Dataset(tmp_path / out)
+
+    return convert
 
 
 @pytest.fixture(scope="session")

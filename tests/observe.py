@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import torch
 
+import shardfeed as sf
 from shardfeed.cli import app
 
 
@@ -108,3 +109,13 @@ def command(*arguments):
     with contextlib.redirect_stdout(output):
         app(list(map(str, arguments)), standalone_mode=False)
     return json.loads(output.getvalue()) if "--json" in arguments else output.getvalue()
+
+
+def column(data, name):
+    """{source key: value}"""
+    return dict(zip(data.index["source_key"].to_pylist(), data.index[name].to_pylist(), strict=True))
+
+
+def whole_batch(data, stages=None):
+    """All samples, in their source's order."""
+    return next(iter(sf.Loader(data, sf.SequentialSampler(len(data), order="source"), stages, workers=0)))

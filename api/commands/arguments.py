@@ -26,6 +26,25 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a release 
 IdentityFrom = Annotated[
     str | None, typer.Option(metavar="NAME", help="A table's column, a shard's member or JSON field, or none.")
 ]
+Columns = Annotated[
+    list[str] | None, typer.Option(metavar="NAME,NAME", help="JSON fields for the index, nested ones as a.b, or all.")
+]
+Pattern = Annotated[
+    str | None, typer.Option(metavar="REGEX", help="Its named groups take an identity and columns from file names.")
+]
+Labels = Annotated[
+    Literal["rank", "identity"] | None,
+    typer.Option(help="A label is its identity's rank, or the source's own number.  [default: rank]"),
+]
+ClassesFrom = Annotated[
+    str | None, typer.Option(metavar="PLACE", help="Take the labels of a release, or of a file with a class a line.")
+]
+Kinds = Annotated[list[str] | None, typer.Option(metavar="FIELD=KIND", help="Such as seg=mask. May be repeated.")]
+DottedNames = Annotated[
+    Literal["keys", "fields"] | None, typer.Option(help="In a tar, whether cat.0.jpg is a sample, or a field of cat.")
+]
+Rules = Annotated[int | None, typer.Option(min=1, help="Earlier conversion rules, to make an older release again.")]
+MovedShards = Annotated[str | None, typer.Option(metavar="PLACE", help="Where the shards are, if they have moved.")]
 BlockSize = Annotated[str, typer.Option(metavar="SIZE", help="The unit that is fetched from a bucket.")]
 RunLength = Annotated[int, typer.Option(min=1, help="Most samples of one identity that are stored as one run.")]
 MaxPixels = Annotated[int, typer.Option(min=1, help="A larger image is a bad record.")]
@@ -35,11 +54,10 @@ Workers = Annotated[int | None, typer.Option(min=0, help="Processes.  [default: 
 Attempts = Annotated[int, typer.Option(min=1, help="For each read and write that meets a fault.")]
 
 
-def opened(release: str, storage: list[str] | None) -> "Release":
-    from shardfeed.shards.release import Release
-    from shardfeed.shards.storage.locations import open_store
+def opened(release: str, storage: list[str] | None, shards: str | None = None) -> "Release":
+    from shardfeed.shards.opening import open_release
 
-    return Release(open_store(release, storage_options(storage)))
+    return open_release(release, storage_options(storage), shards=shards)
 
 
 def named_sources(arguments: list[str]) -> str | dict[str, str]:
@@ -58,6 +76,13 @@ def storage_options(given: list[str] | None) -> dict[str, str | bool]:
     if not all(name and equals for name, equals, _ in pairs):
         raise typer.BadParameter("--storage-option takes NAME=VALUE")
     return {name: {"true": True, "false": False}.get(value.lower(), value) for name, _, value in pairs}
+
+
+def kinds(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or []]
+    if not all(field and kind for field, _, kind in pairs):
+        raise typer.BadParameter("--kind takes FIELD=KIND, as in --kind seg=mask")
+    return {field.strip(): kind.strip() for field, _, kind in pairs}
 
 
 def numbers(flag: str, text: str | None) -> list[int] | None:

@@ -9,17 +9,25 @@ from shardfeed.converters.executors.startup import start_arrow_without_pandas
 from .arguments import (
     Attempts,
     BlockSize,
+    ClassesFrom,
+    Columns,
+    DottedNames,
     IdentityFrom,
     JsonOption,
+    Kinds,
+    Labels,
     MaxNesting,
     MaxPixels,
     MaxRecordSize,
     OnError,
     OutArgument,
     Overwrite,
+    Pattern,
+    Rules,
     RunLength,
     StorageOption,
     Workers,
+    kinds,
     named_sources,
     numbers,
     opened,
@@ -38,8 +46,18 @@ def convert(
         str | None, typer.Option(metavar="N,N", help="Of a multi-resolution LMDB, only these.")
     ] = None,
     identity_from: IdentityFrom = None,
+    columns: Columns = None,
+    pattern: Pattern = None,
+    labels: Labels = None,
+    classes_from: ClassesFrom = None,
+    kind: Kinds = None,
+    dotted_names: DottedNames = None,
     path_column: Annotated[str | None, typer.Option(metavar="NAME", help="A table's column of image paths.")] = None,
     image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where listed paths start.")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of tables, lists and captions.  [default: detected]")
+    ] = None,
+    delimiter: Annotated[str | None, typer.Option(metavar="MARK", help="Between a table's cells, or tab.")] = None,
     representation: Annotated[str | None, typer.Option(metavar="NAME", help="Of events, if there are several.")] = None,
     half_resolution: Annotated[bool, typer.Option("--half-resolution", help="Of events, the halved frames.")] = False,
     min_samples: Annotated[int, typer.Option(min=1, help="Leave out identities with fewer samples.")] = 1,
@@ -47,6 +65,9 @@ def convert(
     resize: Annotated[str | None, typer.Option(metavar="N,N", help="Store these short sides, as fields rN.")] = None,
     square: Annotated[bool, typer.Option("--square", help="With --resize, crop the centre square first.")] = False,
     swap_rb: Annotated[bool, typer.Option("--swap-rb", help="Exchange red and blue, which re-encodes.")] = False,
+    exif_transpose: Annotated[
+        bool, typer.Option("--exif-transpose", help="Turn images upright as their EXIF tag says.")
+    ] = False,
     encode: Annotated[Literal["jpg", "png", "webp"] | None, typer.Option(help="Re-encode every image.")] = None,
     quality: Annotated[int, typer.Option(min=1, max=100, help="Of re-encoded JPEG and WebP.")] = 95,
     shard_size: Annotated[str, typer.Option(metavar="SIZE", help="About how large a shard may be.")] = "100MB",
@@ -56,6 +77,7 @@ def convert(
     max_pixels: MaxPixels = 250_000_000,
     max_record_size: MaxRecordSize = "256MB",
     max_nesting: MaxNesting = 64,
+    rules: Rules = None,
     workers: Workers = None,
     executor: Annotated[Literal["local", "ray"], typer.Option(help="Where the shards are written.")] = "local",
     ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Such as auto or HOST:6379.")] = None,
@@ -65,13 +87,14 @@ def convert(
 ) -> None:
     """Convert a data set into a release, or finish a conversion that was begun.
 
-    A source is RecordIO, LMDB, a folder of images, a table of paths, a verification .bin, WebDataset shards,
-    CO3D scenes, batched .pth files, event recordings, or with --format frames, folders of video frames.
+    A source is RecordIO, LMDB, a folder of images, a table or list of paths, Parquet with images, a verification
+    .bin, WebDataset shards, CO3D scenes, batched .pth files, event recordings, or with --format frames, video frames.
 
     \b
     Examples:
       shardfeed convert faces_emore/ s3://bucket/faces
       shardfeed convert lr=low/train.rec hr=high/train.rec pairs/
+      shardfeed convert val/ val-out/ --classes-from train-out/
       shardfeed convert ffhq.lmdb ffhq/ --resolutions 256,1024
       shardfeed convert photos/ out/ --resize 64,128,256 --square --on-error skip
       shardfeed convert 'old/train-{0000..0127}.tar.gz' out/ --identity-from person
@@ -80,16 +103,26 @@ def convert(
     start_arrow_without_pandas()
     from shardfeed.converters.convert import convert
 
-    same |= {"resolutions": numbers("--resolutions", resolutions), "resize": numbers("--resize", resize)}
+    same |= {
+        "resolutions": numbers("--resolutions", resolutions),
+        "resize": numbers("--resize", resize),
+        "kind": kinds(kind),
+    }
     show_made(convert(named_sources(sources), **same, storage_options=storage_options(storage), progress=True), as_json)
 
 
 def index(
     shards: Annotated[str, typer.Argument(metavar="SHARDS", help="A brace pattern, in quotes, or a folder of tars.")],
     out: Annotated[
-        str | None, typer.Argument(metavar="[OUT]", help="For the index, on the same disk or bucket.")
+        str | None, typer.Argument(metavar="[OUT]", help="For the index: beside the shards, or anywhere.")
     ] = None,
     identity_from: IdentityFrom = None,
+    columns: Columns = None,
+    pattern: Pattern = None,
+    labels: Labels = None,
+    classes_from: ClassesFrom = None,
+    kind: Kinds = None,
+    dotted_names: DottedNames = None,
     on_error: OnError = "fail",
     overwrite: Overwrite = False,
     block_size: BlockSize = "2MB",
@@ -97,6 +130,7 @@ def index(
     max_pixels: MaxPixels = 250_000_000,
     max_record_size: MaxRecordSize = "256MB",
     max_nesting: MaxNesting = 64,
+    rules: Rules = None,
     workers: Workers = None,
     attempts: Attempts = 8,
     storage: StorageOption = None,
@@ -109,6 +143,7 @@ def index(
     \b
     Examples:
       shardfeed index 'old/train-{0000..0127}.tar' old/
+      shardfeed index 'https://host/cc/{00000..01242}.tar' cc-index/ --columns aesthetic,width
       shardfeed index faces/
     """
     same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
@@ -120,4 +155,5 @@ def index(
         if "{" in shards or shards.endswith(".tar"):
             raise typer.BadParameter("name a folder for the index after the shards")
         return show_made(Converted.of(rebuild_index(opened(shards, storage), workers, progress=True)), as_json)
+    same |= {"kind": kinds(kind)}
     return show_made(index(**same, storage_options=storage_options(storage), progress=True), as_json)

@@ -8,6 +8,7 @@ import typer
 
 from .arguments import (
     JsonOption,
+    MovedShards,
     OutArgument,
     Overwrite,
     ReleaseArgument,
@@ -176,6 +177,7 @@ def copy(
     out_storage: Annotated[
         list[str] | None, typer.Option("--out-storage-option", metavar="NAME=VALUE", help="For OUT, if it differs.")
     ] = None,
+    shards: MovedShards = None,
     as_json: JsonOption = False,
 ) -> None:
     """Copy a release, checking every byte. Run again, it goes on, or mends a damaged copy.
@@ -186,7 +188,10 @@ def copy(
     """
     from shardfeed.converters.derived.copy import Copy
 
-    _show(Copy(opened(release, storage), _deriving(out, out_storage or storage, overwrite, workers)).run(), as_json)
+    _show(
+        Copy(opened(release, storage, shards), _deriving(out, out_storage or storage, overwrite, workers)).run(),
+        as_json,
+    )
 
 
 def publish(
@@ -231,7 +236,7 @@ def _deriving(
 
 
 def _entries(given: list[str] | None, file: Path | None) -> list[str]:
-    from shardfeed.converters.derived.select import read_list
+    from shardfeed.converters.text import read_list
 
     return [*(given or []), *(read_list(file) if file else [])]
 

@@ -8,7 +8,17 @@ import typer
 
 from shardfeed.shards.errors import ShardfeedError
 
-from .arguments import JsonOption, ReleaseArgument, StorageOption, Workers, named_sources, opened, show, storage_options
+from .arguments import (
+    JsonOption,
+    MovedShards,
+    ReleaseArgument,
+    StorageOption,
+    Workers,
+    named_sources,
+    opened,
+    show,
+    storage_options,
+)
 
 
 def info(release: ReleaseArgument, storage: StorageOption = None, as_json: JsonOption = False) -> None:
@@ -35,6 +45,7 @@ def verify(
     ] = None,
     release_id: Annotated[str | None, typer.Option(metavar="ID", help="The id that it must have.")] = None,
     image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the source's paths start.")] = None,
+    shards: MovedShards = None,
     workers: Workers = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,

@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image
 
 from shardfeed.kinds import image
-from shardfeed.kinds.table import fields_of
+from shardfeed.kinds.table import KINDS, fields_of
 from shardfeed.samplers.randomness import Integers, derive, permutation
-from shardfeed.shards.codecs import images
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.release import Release
@@ -132,7 +131,7 @@ class _Gallery:
     def _picture(self, row: int) -> str:
         try:
             [data] = self._reader.read({"": self._release.locate(self._field, np.array([row]))})[""]
-            picture = Image.fromarray(images.decode(data or b""))
+            picture = Image.fromarray(KINDS["image"].value_of(data or b"", self._release.manifest.max_record_size))
         except DataError:
             return '<span class="alert">damaged: run shardfeed verify</span>'
         picture.thumbnail((2 * _SIDE, 2 * _SIDE))

@@ -89,7 +89,7 @@ def _by_octave(values: np.typing.NDArray[Any], weights: np.typing.NDArray[Any] |
 
 
 def _identity_sizes(counts: np.typing.NDArray[Any]) -> dict[str, Any] | None:
-    if len(counts) == 0:
+    if len(counts := counts[counts > 0]) == 0:
         return None
     spread = {"min": int(counts.min()), "median": float(np.median(counts)), "max": int(counts.max())}
     return {**spread, "mean": float(counts.mean()), "histogram": _by_octave(counts)}

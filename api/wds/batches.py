@@ -1,31 +1,58 @@
 """Our stages, on lists of webdataset samples."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image as Pillow
 
 from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Kind, Picture, Spatial
+from shardfeed.kinds.recognise import checked_declarations
+from shardfeed.kinds.table import KINDS
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.device.tensors import arranged, as_tensors
 from shardfeed.pipelines.engine.stage import Stage
 from shardfeed.pipelines.pixels.decoder import Encoded
+from shardfeed.pipelines.pixels.native import BFLOAT16
 from shardfeed.pipelines.workers.runner import Stages
 from shardfeed.samplers.plan import Layout
-from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError, listed
 
-from .samples import Getter, Sample, as_pixels, identity_of, members, size_of, stream_seed
+from .samples import Getter, Sample, Samples, as_pixels, identity_of, members, size_of, stream_seed
+
+Handler = Callable[[Exception], bool]
 
 
-def stages(stages: Sequence[Stage], *, identity: Getter | None = None, seed: int = 0) -> "Staging":
-    """From lists of samples to batches of tensors, as a `Loader` with these stages gives them, but without "label"."""
-    return Staging(stages, identity, seed)
+def stages(
+    stages: Sequence[Stage],
+    *,
+    identity: Getter | None = None,
+    seed: int = 0,
+    kind: Mapping[str, str] | None = None,
+    handler: Handler | None = None,
+) -> "Staging":
+    """From lists of samples to batches of tensors, as a `Loader` with these stages gives them, but without "label".
+
+    `kind` declares fields' kinds, as in a conversion. `handler` is one of webdataset's, such as `warn_and_continue`.
+    If it returns True, the bad sample is left out of its batch; or the whole batch is, if it has a shape such as P×K.
+    """
+    return Staging(stages, identity, seed, checked_declarations(kind or {}), handler)
 
 
 class Staging:
-    def __init__(self, stages: Sequence[Stage], identity: Getter | None, seed: int) -> None:
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        identity: Getter | None,
+        seed: int,
+        kinds: dict[str, str],
+        handler: Handler | None,
+    ) -> None:
         Stages(stages, seed)  # so that a mistake shows now
         self._stages, self._identity, self._seed, self._passes = stages, identity, seed, 0
+        self._kinds, self._handler = kinds, handler
 
     def __call__(self, lists: Iterable[list[Sample]]) -> Iterator[Batch]:
         epoch, self._passes = self._passes, self._passes + 1
@@ -36,20 +63,57 @@ class Staging:
                     "sf.wds.stages takes lists of samples. Put group_pk, bucket, dynamic_batch or "
                     "wds.batched(n, collation_fn=None) before it."
                 )
+            while samples and isinstance(result := self._attempt(samples, runner, epoch, step), Exception):
+                if self._handler is None:
+                    raise result
+                alone = [self._attempt([sample], runner, epoch, step) for sample in samples]
+                errors = [each for each in alone if isinstance(each, Exception)]
+                if not all(map(self._handler, errors or [result])):
+                    return
+                can_shrink = errors and not isinstance(samples, Samples)
+                samples = [s for s, each in zip(samples, alone, strict=True) if can_shrink and isinstance(each, Batch)]
+            if samples and isinstance(result, Batch):
+                yield result
+
+    def _attempt(self, samples: list[Sample], runner: Stages, epoch: int, step: int) -> Batch | Exception:
+        try:
             batch = self._batch(samples, runner, epoch)
             batch.epoch, batch.step = epoch, step
-            yield arranged(as_tensors(runner.run(batch, np.empty)))
+            return arranged(as_tensors(runner.run(batch, np.empty)))
+        except Exception as error:
+            return error
 
     def _batch(self, samples: list[Sample], runner: Stages, epoch: int) -> Batch:
-        batch, found = Batch(key=[sample.get("__key__") for sample in samples]), list(map(members, samples))
+        batch = Batch(key=[sample.get("__key__") for sample in samples])
+        found = [members(sample, self._kinds) for sample in samples]
         batch.layout = getattr(samples, "layout", Layout(np.arange(len(samples)), np.arange(len(samples))))
         kinds = {name: kind for each in found for name, (kind, _) in each.items()}
         for name in runner.fields({name: kind.name for name, kind in kinds.items()}, epoch):
             values: list[Any] = [each[name][1] if name in each else None for each in found]
-            if isinstance(kinds[name], Image) and all(value is not None for value in values):
+            kind = _one_kind(name, [each[name][0] for each in found if name in each], values)
+            if isinstance(kind, Image) and all(value is not None for value in values):
                 values = list(map(as_pixels, values))
                 batch.sizes[name] = list(map(size_of, samples, values))
-            batch[name], batch.encoded[name] = values, Encoded(name, kinds[name])
+            elif isinstance(kind, Picture):
+                values = [np.array(value) if isinstance(value, Pillow.Image) else value for value in values]
+            if all(map(torch.is_tensor, values)) and (isinstance(kind, Spatial) or len({v.shape for v in values}) == 1):
+                values = list(map(_as_array, values))
+            batch[name], batch.encoded[name] = values, Encoded(name, kind)
         identities = [identity_of(sample, self._identity) for sample in samples]
         batch["identity"] = [-1 if identity is None else identity for identity in identities]
         return batch
+
+
+def _one_kind(name: str, kinds: list[Kind], values: list[Any]) -> Kind:
+    """A damaged image is not known by its content, and a `cls` may hold names."""
+    others = {kind.name: kind for kind in kinds if kind.name != "bytes"}
+    if len(others) > 1:
+        raise ShardfeedError(f"The field {name!r} holds {listed(others)} members. Declare one kind, with kind=.")
+    kind = next(iter(others.values()), KINDS["image" if name == "image" and isinstance(values[0], bytes) else "bytes"])
+    texts = [value.strip().removeprefix(b"-") for value in values if kind.name == "integer" and type(value) is bytes]
+    return kind if all(text.isdigit() for text in texts) else KINDS["text"]
+
+
+def _as_array(tensor: torch.Tensor) -> Any:
+    tensor = tensor.detach().cpu()
+    return tensor.view(torch.int16).numpy().view(BFLOAT16) if tensor.dtype == torch.bfloat16 else tensor.numpy()

@@ -108,6 +108,8 @@ class Grouping:
             for sample in samples:
                 new = _Held(sample, memory_of(sample), self._describe(sample))
                 report.read += 1
+                if new.facts.get("label") == -1:  # it has no identity, and is counted among the unused
+                    continue
                 if size + new.size > self._limit:
                     ready = self._whole_scenes(held, new)
                     yield from self._steps(ready, self._full_plan(ready, seed, next(rounds)), report)

@@ -9,9 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardfeed.converters.catalog import catalog_digest, checked_catalog, identity_names
+from shardfeed.converters.catalog import catalog_digest
+from shardfeed.converters.conversion.finish import FieldCounts, labels_for_seal
 from shardfeed.converters.destination.driver import Driver
 from shardfeed.converters.executors.local import Executor
+from shardfeed.converters.labels.assign import labelled
+from shardfeed.converters.labels.classes import Classes
+from shardfeed.converters.labels.doubts import warn_of_renumbering
+from shardfeed.converters.notes import warn_of
 from shardfeed.converters.options import Options, Reading
 from shardfeed.converters.progress import phase, run_jobs
 from shardfeed.converters.results import DAMAGE_SHOWN, AllDamagedError, DamagedSourceError
@@ -25,6 +30,7 @@ from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import FORMAT, Manifest
 from shardfeed.shards.format.seal import seal
 from shardfeed.shards.format.writer import WrittenShard
+from shardfeed.shards.release import Release
 from shardfeed.shards.storage.store import Store
 
 from .layout import arrange
@@ -46,19 +52,23 @@ class Conversion(Driver):
         inputs: Sequence[Input] = (),
         skip_damage: bool = False,
         overwrite: bool = False,
+        classes: Classes | None = None,
     ) -> None:
-        self._source, self._options, self._limits = source, options, reading.limits
+        self._source, self._options, self._reading, self._limits = source, options, reading, reading.limits
         self._executor, self._progress, self._skip_damage = executor, progress, skip_damage
         with phase("Listing the source", None, progress):
-            self._catalog = checked_catalog(source.catalog())
+            self._catalog, self._classes = labelled(source.catalog(), reading, classes)
         table = self._catalog.entries
-        if (wanted := wanted_rows(table, options)) is None:
+        wanted = self._wanted = wanted_rows(table, options)
+        if wanted is None:
             self._shards = arrange(table, options)
         else:
             self._shards = [wanted[rows] for rows in arrange(table.take(wanted), options)]
         digest = hashlib.sha256(ascii((catalog_digest(table), self._catalog.damage)).encode())
         recipe = {"format": FORMAT, "catalog": digest.hexdigest(), **reading.to_json(), **options.to_json()}
-        if options.reencodes:
+        if classes:
+            recipe["classes_from"] = classes.digest()
+        if options.reencodes or options.exif_transpose:
             recipe["codecs"] = codec_versions()
         super().__init__(out, recipe, inputs, overwrite)
 
@@ -70,6 +80,8 @@ class Conversion(Driver):
                     f"The field {name!r} mixes {listed(extensions)}. shardfeed reads them all, but other "
                     "readers select by extension: --encode jpg or --encode png makes it uniform."
                 )
+        if not (self._classes or self._reading.labels or self._options.limit):
+            warn_of_renumbering(Release(self.out, manifest).identities)
         return manifest
 
     def rehearse(self) -> tuple[list[pa.Table], list[Damage]]:
@@ -132,10 +144,10 @@ class Conversion(Driver):
         rows = self._shards[number]
         taken = self._catalog.entries.take(rows)
         source = narrowed(self._source, taken)
-        return ShardTask(number, source, taken, rows, self._options, self._limits, self.destination)
+        return ShardTask(number, source, taken, rows, self._options, self._reading, self.destination)
 
     def _seal(self, source_digests: dict[int, int]) -> Manifest:
-        damage, digest, samples = list(self._catalog.damage), 0, 0
+        damage, digest, samples, notes, fields = list(self._catalog.damage), 0, 0, [], FieldCounts()
         for number in range(len(self._shards)):
             receipt = self.destination.receipt(number)
             if receipt.source_digest != source_digests[number]:
@@ -143,9 +155,13 @@ class Conversion(Driver):
             damage += receipt.damage
             digest += receipt.source_digest
             samples += receipt.written.shard.samples
+            notes.append(receipt.warnings)
+            fields.add(receipt.written)
         damage.sort(key=Damage.order)
         if not samples:
             raise AllDamagedError(damage)
+        fields.check(self._reading)
+        warn_of(notes)
         if damage and not self._skip_damage:
             raise self._unfinished_by(damage)
 
@@ -157,7 +173,7 @@ class Conversion(Driver):
         return seal(
             self.destination.create,
             written,
-            names=identity_names(self._catalog.entries),
+            **labels_for_seal(self._catalog, self._wanted, self._classes),
             run_length=self._options.run_length,
             block_size=self._options.block_size,
             made={

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, tee
 from typing import IO, Any
 
@@ -14,16 +14,21 @@ from xxhash import xxh3_128
 from shardfeed.converters.catalog import each_entry, index_rows, key_of, user_columns
 from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.receipts import Receipt
-from shardfeed.converters.options import Limits, Options
+from shardfeed.converters.notes import taking_notes
+from shardfeed.converters.options import Limits, Options, Reading
 from shardfeed.converters.source import Damage, Entry, Sample, Source
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.recognise import as_declared
 from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.codecs.images import EXTENSIONS
 from shardfeed.shards.errors import DataError, ShardfeedError
-from shardfeed.shards.format.fields import METADATA, Member
+from shardfeed.shards.format.fields import KINDS_IN_JSON, METADATA, Member
 from shardfeed.shards.format.manifest import shard_path
 from shardfeed.shards.format.writer import ShardWriter
 from shardfeed.shards.system.sizes import format_size
 
-from .prepare import prepare
+from .check import Checker
+from .reencode import reencoded
 
 DIGEST_RANGE = 2**128
 _HANDFUL_BYTES = 1 << 20
@@ -36,8 +41,12 @@ class ShardTask:
     entries: pa.Table
     ordinals: Integers  # of the entries in the whole catalog
     options: Options
-    limits: Limits
+    reading: Reading
     destination: Destination
+
+    @property
+    def limits(self) -> Limits:
+        return self.reading.limits
 
     def write(self) -> int:
         """Returns the digest of what was read."""
@@ -58,6 +67,12 @@ class ShardTask:
         return sum(_digest(entry, sample) for entry, sample in self._read()) % DIGEST_RANGE
 
     def _pack(self, file: IO[bytes]) -> Receipt:
+        with taking_notes() as notes:
+            return replace(self._write_samples(file), warnings=notes)
+
+    def _write_samples(self, file: IO[bytes]) -> Receipt:
+        sizes_arrays, sound = (getattr(self.source, name, False) for name in ("sizes_arrays", "arrays_are_sound"))
+        checker = Checker(self.reading, sizes_arrays=sizes_arrays, arrays_are_sound=sound)
         kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
         described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
         keys, writer = list(map(key_of, self.ordinals.tolist())), ShardWriter(file)
@@ -65,13 +80,13 @@ class ShardTask:
         handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
         samples = enumerate(self._read())
         while some := list(islice(samples, handful)):
-            prepared = [self._prepared(sample) for _, (_, sample) in some]
+            prepared = [self._prepared(checker, entry, sample) for _, (entry, sample) in some]
             for (place, (entry, sample)), members in zip(some, prepared, strict=True):
                 source_digest += _digest(entry, sample)
                 if isinstance(members, str):
                     damage.append(Damage(entry["source_key"], members))
                 elif isinstance(sample, Sample):
-                    writer.add(keys[place], members, _metadata(entry, sample, described))
+                    writer.add(keys[place], members, _metadata(entry, sample, described) | _kinds(sample, members))
                     kept[place] = True
         written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
         return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
@@ -96,10 +111,14 @@ class ShardTask:
             yield entry, sample
         next(samples, None)  # lets the source close its files
 
-    def _prepared(self, sample: Sample | Damage) -> dict[str, Member] | str:
+    def _prepared(self, checker: Checker, entry: Entry, sample: Sample | Damage) -> dict[str, Member] | str:
         """The members to store, or why there are none."""
+        if isinstance(sample, Damage):
+            return sample.reason
         try:
-            return sample.reason if isinstance(sample, Damage) else prepare(sample, self.options, self.limits)
+            members = checker.members(entry["source_key"], sample.fields, sample.kinds)
+            changes = self.options.reencodes or self.options.exif_transpose
+            return reencoded(sample, members, self.options, self.reading) if changes else members
         except DataError as error:
             return str(error)
 
@@ -121,6 +140,17 @@ def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any
         # A rebuilt index would take these for its own.
         metadata.setdefault(f"source_{name}" if name in ("group", "position", "identity_name") else name, value)
     return metadata
+
+
+def _kinds(sample: Sample, members: dict[str, Member]) -> dict[str, Any]:
+    """For KEY.json: what only an option or a rule has told, so that readers without the manifest know it too."""
+    given = sample.fields
+    kinds = {
+        field: as_declared(member.kind, member.extension in EXTENSIONS)
+        for field, member in members.items()
+        if member.kind != getattr(given.get(field), "kind", Image.name)
+    }
+    return {KINDS_IN_JSON: kinds} if kinds else {}
 
 
 def _digest(entry: Entry, sample: Sample | Damage) -> int:

@@ -23,9 +23,11 @@ from shardfeed.shards.format.manifest import (
     SUMS,
     Manifest,
     StoredFile,
+    required_features,
     shard_path,
 )
 from shardfeed.shards.release import Release
+from shardfeed.shards.storage.locations import is_url
 from shardfeed.shards.storage.store import Store
 from shardfeed.shards.tools.verify import fault_of
 
@@ -98,7 +100,12 @@ def _copy_file(source: Store, name: str, destination: Destination, file: StoredF
 def _self_contained(manifest: Manifest) -> Manifest:
     """Nothing is written outside the destination: shards that were adopted elsewhere move in, and are not published."""
     files = [file for file in manifest.files if file.path in (INDEX, IDENTITIES, SKIPPED, *PUBLISHED)]
-    if not any(posixpath.normpath(shard.path).startswith((".", "/")) for shard in manifest.shards):
+    if not any(_lies_outside(shard.path) for shard in manifest.shards):
         return replace(manifest, files=files)
     shards = [replace(shard, path=shard_path(number)) for number, shard in enumerate(manifest.shards)]
-    return replace(manifest, shards=shards, files=[f for f in files if f.path not in PUBLISHED], published=None)
+    files, requires = [f for f in files if f.path not in PUBLISHED], required_features(manifest.fields, shards)
+    return replace(manifest, shards=shards, files=files, published=None, requires=requires)
+
+
+def _lies_outside(path: str) -> bool:
+    return is_url(path) or posixpath.normpath(path).startswith((".", "/"))

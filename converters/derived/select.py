@@ -4,7 +4,6 @@ import operator
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,18 +21,6 @@ Mask = NDArray[np.bool_]
 
 _COMPARISONS = {"!=": "not_equal", "<=": "less_equal", ">=": "greater_equal", "==": "equal"}
 _COMPARISONS |= {"=": "equal", "<": "less", ">": "greater"}
-
-
-def read_list(path: Path) -> list[str]:
-    """One entry a line."""
-    try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise ShardfeedError(f"Cannot read the list {path} ({error}). Give UTF-8 text, one entry a line.") from None
-    if not (entries := [line.strip() for line in text.splitlines() if line.strip()]):
-        raise ShardfeedError(f"The list {path} is empty. Give one entry a line.")
-    return entries
 
 
 def of_identities(release: Release, entries: Sequence[str]) -> Mask:

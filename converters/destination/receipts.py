@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import pyarrow as pa
 
+from shardfeed.converters.notes import Notes
 from shardfeed.converters.options import Limits
 from shardfeed.converters.source import Damage
 from shardfeed.shards.errors import DataError
@@ -20,6 +21,7 @@ class Receipt:
     damage: list[Damage]
     source_digest: int
     limits: Limits
+    warnings: Notes = field(default_factory=dict)
 
     def holds_under(self, limits: Limits) -> bool:
         return limits == self.limits or (limits.admit_all_of(self.limits) and not self.damage)
@@ -28,10 +30,11 @@ class Receipt:
         """A digest, a line of JSON, and the shard's rows as an Arrow stream."""
         notes = {
             "shard": asdict(self.written.shard),
-            "fields": {name: asdict(field) for name, field in self.written.fields.items()},
+            "fields": {name: asdict(each) for name, each in self.written.fields.items()},
             "damage": [(damage.key, damage.reason) for damage in self.damage],
             "source_digest": self.source_digest,
             "limits": asdict(self.limits),
+            "warnings": self.warnings,
         }
         rows = pa.BufferOutputStream()
         with pa.ipc.new_stream(rows, self.written.rows.schema) as stream:
@@ -48,4 +51,4 @@ class Receipt:
         fields = {n: Field(f["kind"], f["dtype"], tuple(f["extensions"])) for n, f in notes["fields"].items()}
         written = WrittenShard(Shard(**notes["shard"]), fields, pa.ipc.open_stream(data[end + 1 :]).read_all())
         damage = [Damage(key, reason) for key, reason in notes["damage"]]
-        return cls(written, damage, notes["source_digest"], Limits(**notes["limits"]))
+        return cls(written, damage, notes["source_digest"], Limits(**notes["limits"]), notes.get("warnings", {}))

@@ -56,7 +56,7 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     )
     if made.release_id != manifest.release_id:
         raise DataError(
-            f"The shards do not give this release's id. If it is a derived one, restore {IDENTITIES} first."
+            f"The shards do not give this release's id. If its labels are not plain ranks, restore {IDENTITIES} first."
         )
     files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
     rebuilt = replace(manifest, files=files)

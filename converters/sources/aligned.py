@@ -1,7 +1,7 @@
-"""Several sources with the same keys and labels, as the fields of one."""
+"""Several sources with the same names and classes, as the fields of one."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import tee
 
 import numpy as np
@@ -10,14 +10,18 @@ import pyarrow.compute as pc
 
 from shardfeed.converters.catalog import standardised
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample, Source, narrowed
+from shardfeed.shards.codecs.images import EXTENSIONS
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.fields import Member, check_field_name
 from shardfeed.shards.format.index import as_numpy
+
+_IMAGE_EXTENSION = rf"(?i)\.({'|'.join(sorted(EXTENSIONS))})$"
 
 
 @dataclass(frozen=True)
 class AlignedSource:
     sources: Mapping[str, Source]
+    first_rules: bool = False  # which compared whole keys, and identities by their numbers
 
     def __post_init__(self) -> None:
         if not self.sources:
@@ -28,6 +32,10 @@ class AlignedSource:
     @property
     def format(self) -> dict[str, str]:
         return {field: getattr(source, "format", "custom") for field, source in self.sources.items()}
+
+    @property
+    def sizes_arrays(self) -> bool:
+        return all(getattr(source, "sizes_arrays", False) for source in self.sources.values())
 
     def catalog(self) -> Catalog:
         catalogs = {field: source.catalog() for field, source in self.sources.items()}
@@ -40,15 +48,17 @@ class AlignedSource:
         (leader, first), *others = tables.items()
         agreed = np.ones(len(first), bool)
         for field, table in others:
-            rows = pc.index_in(first["source_key"], table["source_key"].combine_chunks())
-            for key in table["source_key"].filter(pc.invert(pc.is_in(table["source_key"], first["source_key"]))):
+            ours, theirs = self._pairing_keys(first["source_key"], table["source_key"])
+            rows = pc.index_in(ours, theirs.combine_chunks())
+            for key in table["source_key"].filter(pc.invert(pc.is_in(theirs, ours))):
                 reasons.setdefault(key.as_py(), f"it is in {field}, but not in {leader}")
             tables[field] = table = table.take(rows)
-            same = as_numpy(pc.equal(first["identity"], table["identity"]), False)
-            same = same | as_numpy(pc.and_(first["identity"].is_null(), table["identity"].is_null()))
+            named = all("identity_name" in each.column_names for each in (first, table)) and not self.first_rules
+            one, other = (each["identity_name" if named else "identity"] for each in (first, table))
+            same = as_numpy(pc.equal(one, other), False) | as_numpy(pc.and_(one.is_null(), other.is_null()))
             same &= as_numpy(rows.is_valid())
             for row in np.flatnonzero(~same):
-                labels = f"{first['identity'][row]} in {leader}, but {table['identity'][row]} in {field}"
+                labels = f"{one[row]} in {leader}, but {other[row]} in {field}"
                 reason = f"its label is {labels}" if rows[row].is_valid else f"it is in {leader}, but not in {field}"
                 reasons.setdefault(first["source_key"][row].as_py(), reason)
             agreed &= same
@@ -64,11 +74,12 @@ class AlignedSource:
             [f"{field}: {warning}" for field, catalog in catalogs.items() for warning in catalog.warnings],
             None if None in stamps else repr(stamps),
             lambda: next(filter(None, (changed() for changed in checks)), None),
+            catalogs[leader].classes,
         )
 
     def for_entries(self, entries: pa.Table) -> "AlignedSource":
         own = {field: pa.Table.from_struct_array(entries[f"_{field}"]) for field in self.sources}
-        return AlignedSource({field: narrowed(source, own[field]) for field, source in self.sources.items()})
+        return replace(self, sources={field: narrowed(source, own[field]) for field, source in self.sources.items()})
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         streams = [
@@ -78,6 +89,15 @@ class AlignedSource:
         for parts in zip(*streams, strict=True):
             yield _joined(dict(zip(self.sources, parts, strict=True)))
 
+    def _pairing_keys(self, *both: pa.ChunkedArray) -> tuple[pa.ChunkedArray, ...]:
+        """Paths without an image's extension, so that a.jpg pairs with a.png; but whole where one source has both."""
+        if self.first_rules:
+            return both
+        stems = [pc.replace_substring_regex(keys, _IMAGE_EXTENSION, "") for keys in both]
+        counts = [each.value_counts() for each in stems]
+        repeated = pa.concat_arrays([each.field(0).filter(pc.greater(each.field(1), 1)) for each in counts])
+        return tuple(pc.if_else(pc.is_in(own, repeated), keys, own) for keys, own in zip(both, stems, strict=True))
+
 
 def _own_entries(entries: Iterable[Entry], field: str) -> Iterator[Entry]:
     return (entry[f"_{field}"] for entry in entries)
@@ -86,12 +106,14 @@ def _own_entries(entries: Iterable[Entry], field: str) -> Iterator[Entry]:
 def _joined(parts: dict[str, Sample | Damage]) -> Sample | Damage:
     fields: dict[str, bytes | Member] = {}
     metadata: dict[str, object] = {}
+    kinds: dict[str, str] = {}
     for field, part in parts.items():
         if isinstance(part, Damage):
             return Damage(part.key, f"{field}: {part.reason}")
         for name, content in part.fields.items():
             fields[field if name == "image" else f"{field}_{name}"] = content
+        kinds |= {field if name == "image" else f"{field}_{name}": kind for name, kind in (part.kinds or {}).items()}
         for name, value in part.metadata.items():
             if metadata.setdefault(name, value) != value:
                 metadata[f"{field}_{name}"] = value
-    return Sample(fields, metadata)
+    return Sample(fields, metadata, kinds)

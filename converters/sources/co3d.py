@@ -17,7 +17,7 @@ from shardfeed.converters.watch import Watch
 from shardfeed.kinds.depth import Depth, depth_member
 from shardfeed.kinds.mask import Mask
 from shardfeed.shards.codecs import arrays, images
-from shardfeed.shards.errors import DataError, ShardfeedError, listed
+from shardfeed.shards.errors import DataError, ShardfeedError, listed, quoted
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.storage.folder import FolderStore
 from shardfeed.shards.storage.retry import Retry
@@ -38,6 +38,7 @@ class Co3dSource:
     reading: Reading
     retry: Retry
     format = "co3d"
+    arrays_are_sound = True
 
     @property
     def root(self) -> Path:
@@ -62,7 +63,7 @@ class Co3dSource:
                 scenes += 1
         if damage and not len(rows):
             raise ShardfeedError(
-                f"No frame can be read from {self.root}; of {damage[0].key!r}, {damage[0].reason}. "
+                f"No frame can be read from {self.root}; of {quoted(damage[0].key)}, {damage[0].reason}. "
                 "Say where the images' paths start with --image-root."
             )
         entries = rows.table()
@@ -121,7 +122,9 @@ class Co3dSource:
         images.validate(stored, self.reading.limits.max_pixels)
         depth = np.nan_to_num(Depth().value_of(stored, self.reading.limits.max_record_size), nan=0, posinf=0, neginf=0)
         if store.stat(mask_name):
-            extension, width, height = images.validate(stored := store.read(mask_name), self.reading.limits.max_pixels)
+            extension, width, height, *_ = images.validate(
+                stored := store.read(mask_name), self.reading.limits.max_pixels
+            )
             if (height, width) != depth.shape:
                 raise DataError("its mask has another size")
             depth[images.decode_plane(stored) <= 128] = 0

@@ -1,7 +1,6 @@
 """Telling a source's format from what is at its path."""
 
 import os
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from shardfeed.converters.sources.lmdb.multi_key import MultiResolutionSource, O
 from shardfeed.converters.sources.lmdb.single_key import CaffeSource, Folder2LmdbSource, ImagesSource
 from shardfeed.converters.sources.recordio import framing
 from shardfeed.converters.sources.recordio.source import RecordIOSource
+from shardfeed.converters.sources.table import parquet
 from shardfeed.converters.sources.table.files import TABLE_SUFFIXES
 from shardfeed.converters.sources.table.source import TableSource
-from shardfeed.converters.sources.webdataset.source import TAR_SUFFIXES, WebDatasetSource, expand
+from shardfeed.converters.sources.webdataset.source import TAR_SUFFIXES, WebDatasetSource
 from shardfeed.converters.watch import unreadable
 from shardfeed.shards.errors import ShardfeedError, check_choice, listed
 from shardfeed.shards.storage.locations import Location, is_url, split_location
@@ -26,9 +26,8 @@ from .co3d import Co3dSource
 from .folders import FolderSource, is_image_name, walk
 from .frames import FramesSource
 from .listing import as_text, naturally
+from .patterns import OpenStore, expand, files_at
 from .verification import VerificationSource
-
-OpenStore = Callable[[str], Store]
 
 # Those that go by keys come first: their values are bare images too.
 _LAYOUTS: list[type[LmdbSource]] = [
@@ -40,12 +39,15 @@ _LAYOUTS: list[type[LmdbSource]] = [
     Folder2LmdbSource,
 ]
 FORMATS = ["recordio", "lmdb", *(layout.format for layout in _LAYOUTS), "folder", "table", "verification", "webdataset"]
-FORMATS += ["co3d", "tensors", "events", "frames"]
+FORMATS += ["co3d", "tensors", "events", "frames", "parquet"]
 
 # The options that only some formats use, by the start of those formats' names.
 _USED_BY = {
     "resolutions": ("lmdb-multires",),
-    "identity_from": ("table", "webdataset"),
+    "identity_from": ("table", "parquet", "webdataset"),
+    "columns": ("webdataset",),
+    "dotted_names": ("webdataset",),
+    "delimiter": ("table",),
     "path_column": ("table",),
     "image_root": ("table", "co3d"),
     "representation": ("events",),
@@ -64,6 +66,10 @@ def open_source(location: Location, reading: Reading, open_store: OpenStore) -> 
     except OSError as error:
         raise unreadable(text, error) from None
     format = getattr(source, "format", "")
+    if reading.pattern and format in ("recordio", "verification"):
+        raise ShardfeedError(
+            f"--pattern reads file names, but the samples of {format!r} have only numbers. Leave it out."
+        )
     for option, formats in _USED_BY.items():
         if getattr(reading, option) and format not in formats:
             flag = "--" + option.replace("_", "-")
@@ -76,6 +82,8 @@ def open_source(location: Location, reading: Reading, open_store: OpenStore) -> 
 def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -> Source:
     if format == "webdataset":
         return WebDatasetSource.at(location, reading, open_store)
+    if format == "parquet":
+        return parquet.ParquetSource(files_at(location, parquet.SUFFIXES, open_store), reading)
     folder, name = split_location(location)
     if format == "verification":
         return VerificationSource(open_store(folder), name, reading)
@@ -87,15 +95,15 @@ def _open(location: str, format: str, reading: Reading, open_store: OpenStore) -
         raise ShardfeedError(f"A source in the format {format!r} must be on a disk. Copy it to one.")
     path, retry = Path(location).expanduser().absolute(), open_store(folder).retry
     if format == "folder":
-        return FolderSource(path, retry)
+        return FolderSource(path, reading, retry)
     if format == "frames":
-        return FramesSource(path, retry)
+        return FramesSource(path, reading, retry)
     if format == "events":
         return events.EventsSource.at(path, reading)
     if format == "co3d":
-        return Co3dSource(_files(path, (".jgz",)), reading, retry)
+        return Co3dSource(_files(path, (".jgz",), open_store), reading, retry)
     if format == "tensors":
-        return tensors.TensorsSource(dict(enumerate(_files(path, tensors.SUFFIXES))), reading.limits.max_record_size)
+        return tensors.TensorsSource(dict(enumerate(_files(path, tensors.SUFFIXES, open_store))), reading)
     if format == "table":
         return TableSource(path, reading, retry)
     return _open_lmdb(path / "data.mdb" if path.is_dir() else path, format, reading)
@@ -106,8 +114,10 @@ def _format_of(location: str, open_store: OpenStore) -> str:
     path = Path(os.path.expanduser(location))
     if location.startswith("pipe:") or (name.endswith(TAR_SUFFIXES) and not os.path.isdir(path)):
         return "webdataset"
+    if name.endswith(parquet.SUFFIXES) and (is_url(location) or not os.path.exists(path)):
+        return "parquet"
     if is_url(location):
-        return "verification" if name.endswith(".bin") else "webdataset" if "{" in name else "recordio"
+        return _format_at_url(location, name, open_store)
     if name.endswith((".jgz", *tensors.SUFFIXES)) and not os.path.isdir(path):
         return "co3d" if name.endswith(".jgz") else "tensors"
     if not os.path.exists(path):
@@ -126,6 +136,8 @@ def _format_of(location: str, open_store: OpenStore) -> str:
         return "lmdb"
     if start.startswith(b"ustar", 257):
         return "webdataset"
+    if start.startswith(b"PAR1") and parquet.embeds_images(path):
+        return "parquet"
     if name.endswith(TABLE_SUFFIXES) or start.startswith(b"PAR1"):
         return "table"
     if name.endswith(".bin") or start.startswith(b"\x80"):
@@ -133,6 +145,23 @@ def _format_of(location: str, open_store: OpenStore) -> str:
     raise ShardfeedError(
         f"The format of {path} is unknown. If it is one of {listed(FORMATS, 20)}, say so with --format."
     )
+
+
+def _format_at_url(url: str, name: str, open_store: OpenStore) -> str:
+    if name.endswith((".bin", ".rec")) or "{" in name or "*" in name:
+        return "verification" if name.endswith(".bin") else "recordio" if name.endswith(".rec") else "webdataset"
+    store = open_store(url)
+    return _format_of_files([] if store.web else [name for name, _ in store.list()]) or "recordio"
+
+
+def _format_of_files(names: list[str]) -> str | None:
+    """Of a folder whose files, at any depth, are these."""
+    names = [name.lower() for name in names]
+    if any(name.endswith(".rec") or is_image_name(name) for name in names):
+        return None
+    if any(name.endswith(TAR_SUFFIXES) for name in names):
+        return "webdataset"
+    return "parquet" if any(name.endswith(parquet.SUFFIXES) for name in names) else None
 
 
 def _format_of_folder(path: Path) -> str:
@@ -159,17 +188,17 @@ def _format_of_folder(path: Path) -> str:
         raise ShardfeedError(
             f"{path} holds the databases {listed(each.name for each in inner)}. Name the one to convert."
         )
-    return "events" if events.is_layout(path) else "folder"
+    return "events" if events.is_layout(path) else _format_of_files(list(islice(walk(path), 1000))) or "folder"
 
 
-def _files(pattern: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    if not (found := expand(str(pattern), suffixes)):
+def _files(pattern: Path, suffixes: tuple[str, ...], open_store: OpenStore) -> list[Path]:
+    if not (found := expand(str(pattern), suffixes, open_store)):
         raise ShardfeedError(f"No {suffixes[0]} file matches {pattern}. Check the path.")
     return sorted(map(Path, found), key=lambda path: naturally(path.name))
 
 
 def _the_rec(store: Store) -> str:
-    if store.where().startswith("http"):  # a web server cannot list
+    if store.web:
         return "train.rec"
     names = (name for name, _ in store.list()) if store.remote else os.listdir(store.where())
     found = sorted(name for name in names if name.lower().endswith(".rec") and "/" not in name and name[0] != ".")
@@ -188,7 +217,7 @@ def _open_lmdb(path: Path, format: str, reading: Reading) -> LmdbSource:
         if not items:
             raise ShardfeedError(f"{path} holds no keys. Check the path.")
         for source in sources:
-            if sum(source.fits(*item) for item in items) > len(items) / 2:
+            if source.recognises(opened, items):
                 return source
         shown = "; ".join(f"{as_text(key[:60])!r} holds {bytes(value[:12])!r}..." for key, value in items[:4])
         retired = " Values from the retired pyarrow.serialize cannot be read." if b"__len__" in dict(items) else ""

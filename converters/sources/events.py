@@ -57,6 +57,7 @@ class EventsSource:
     variant: str
     reading: Reading
     format = "events"
+    arrays_are_sound = True
 
     @classmethod
     def at(cls, root: Path, reading: Reading) -> "EventsSource":

@@ -1,20 +1,31 @@
-"""Samples that are image files on a disk, for the sources that list such files."""
+"""Reading the files that a folder or a table lists."""
 
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
 
-from shardfeed.converters.source import Entry, Sample
+from shardfeed.converters.notes import note
+from shardfeed.converters.text import decoded, encoding_of, is_a_guess
 from shardfeed.converters.watch import SourceChangedError
+from shardfeed.kinds.plain import Text
+from shardfeed.shards.errors import quoted
+from shardfeed.shards.format.fields import Member
 from shardfeed.shards.storage.folder import FolderStore
-from shardfeed.shards.storage.retry import Retry
+
+from .listing import as_text
 
 
-def read_files(root: Path, entries: Iterable[Entry], retry: Retry) -> Iterator[Sample]:
-    """The column `_path` has each file's path from `root`, as bytes."""
-    store = FolderStore(root, retry)
-    for entry in entries:
-        [data] = store.read_spans([(os.fsdecode(entry["_path"]), 0, entry["size"] + 1)])
-        if len(data) != entry["size"]:
-            raise SourceChangedError.of(entry["source_key"])
-        yield Sample({"image": data})
+def read_file(store: FolderStore, path: bytes, size: int) -> bytes:
+    """`size` is what the listing found."""
+    [data] = store.read_spans([(os.fsdecode(path), 0, size + 1)])
+    if len(data) != size:
+        raise SourceChangedError.of(as_text(path))
+    return data
+
+
+def caption_member(data: bytes, name: str, given_encoding: str | None) -> Member:
+    """A text file as UTF-8, without the line end that editors add."""
+    encoding = encoding_of(data, given_encoding)
+    if is_a_guess(encoding, given_encoding):
+        note(
+            "encoding", f"Captions such as {quoted(name)} were read as Windows-1252. If they are not, pass --encoding."
+        )
+    return Member(decoded(data, encoding).rstrip("\n").encode(), Text.name, "txt")

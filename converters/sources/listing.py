@@ -1,13 +1,20 @@
 """Building a catalog's entries, for sources that find their samples one by one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardfeed.converters.source import Catalog
+from shardfeed.shards.format.fields import RESERVED
+from shardfeed.shards.format.index import MEMBER_COLUMNS
+
 _CHUNK = 8192
+_SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_TAKEN = RESERVED | {"size", "images"} | {f"{field}_{part}" for field in ("image", "json") for part in MEMBER_COLUMNS}
+_SPLITS = {"train", "training", "trainval", "val", "valid", "validation", "test", "testing", "query", "gallery"}
 _INTEGER = r"^(0|-?[1-9]\d{0,17})$"
 
 
@@ -42,6 +49,16 @@ def as_text(name: bytes) -> str:
     return name.decode(errors="backslashreplace")
 
 
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is one that a system or an editor has left."""
+    return name.startswith(".") or name.lower() in _SYSTEM
+
+
+def free_name(name: str, prefix: str) -> str:
+    """A column's name, with `prefix` if shardfeed uses the name itself."""
+    return prefix + name.lstrip("_") if name in _TAKEN or name.startswith("_") else name
+
+
 def naturally(name: str) -> tuple[list[Any], str]:
     """A key that sorts `frame2` before `frame10`."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))], name
@@ -65,6 +82,16 @@ def with_identities(entries: pa.Table, column: str = "_identity", named: bool = 
     return entries.append_column("identity", numbers.cast(pa.int64())).append_column("identity_name", texts)
 
 
+def with_classes(catalog: Catalog, entries: pa.Table, folders: Collection[str]) -> Catalog:
+    """As `with_identities` for class folders. Those among `folders` that have no sample are numbered too."""
+    texts = entries["_identity"]
+    names = sorted({*texts.drop_null().unique().to_pylist(), *folders}, key=str.encode)
+    numbers = pc.index_in(texts, pa.array(names, pa.string())).cast(pa.int64())
+    entries = entries.drop_columns("_identity").append_column("identity", numbers)
+    catalog.entries, catalog.classes = entries.append_column("identity_name", texts), dict(enumerate(names))
+    return catalog
+
+
 def in_natural_order(entries: pa.Table) -> pa.Table:
     """By `source_key`, with 2 before 10 if all keys are numbers."""
     keys = entries["source_key"]
@@ -72,3 +99,9 @@ def in_natural_order(entries: pa.Table) -> pa.Table:
         return entries.sort_by("source_key")
     order = pa.table({"length": pc.binary_length(keys), "key": keys})
     return entries.take(pc.sort_indices(order, [("length", "ascending"), ("key", "ascending")]))
+
+
+def look_like_splits(names: Collection[str]) -> bool:
+    """As train and val do, or Market-1501's bounding_box_train, query and gt_bbox. One train may be a vehicle."""
+    splits = sum(bool(_SPLITS & set(re.findall("[a-z]+", name.lower()))) for name in names)
+    return splits > len(names) / 2

@@ -6,12 +6,13 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch, unreadable
 from shardfeed.shards.codecs import arrays
@@ -33,20 +34,26 @@ class TensorsSource:
     """
 
     paths: dict[int, Path]  # by number
-    max_record_size: int
+    reading: Reading
+    varying: set[str] = field(default_factory=set)  # the fields whose shapes differ between files, as `catalog` finds
     format = "tensors"
+    arrays_are_sound = True
 
     def catalog(self) -> Catalog:
         columns = {"source_key": pa.string(), "size": pa.int64(), "identity": pa.int64()}
         rows, watch, damage = Rows(columns | {"_file": pa.int32(), "_row": pa.int64()}), Watch(), []
+        shapes: dict[str, Any] = {}
         for number, path in self.paths.items():
             try:
                 size = watch.size_of(str(path))
-                _check_unpacked(path, max(size, self.max_record_size))
+                _check_unpacked(path, max(size, self.reading.limits.max_record_size))
                 count, tensors, _ = _load(path)
             except DataError as error:
                 damage.append(Damage(path.name, str(error)))
                 continue
+            self.varying.update(
+                n for n, each in tensors.items() if shapes.setdefault(n, each.shape[1:]) != each.shape[1:]
+            )
             labels = tensors.get("labels", tensors.get("tensor_label"))
             labelled = labels is not None and labels.ndim == 1 and not labels.is_floating_point()
             for row, label in enumerate(labels.long().tolist() if labels is not None and labelled else [None] * count):
@@ -61,7 +68,8 @@ class TensorsSource:
         for entry in entries:
             (count, tensors, others), row = load(self.paths[entry["_file"]]), entry["_row"]
             own = {name: v[row] if isinstance(v, list) and len(v) == count else v for name, v in others.items()}
-            yield Sample({name: _member(tensor[row]) for name, tensor in tensors.items()}, own)
+            sized = set() if self.reading.first_rules else self.varying
+            yield Sample({name: _member(tensor[row], name in sized) for name, tensor in tensors.items()}, own)
 
 
 def _check_unpacked(path: Path, limit: int) -> None:
@@ -112,8 +120,10 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, _SCALARS) else str(value)
 
 
-def _member(row: Any) -> Member:
+def _member(row: Any, with_size: bool) -> Member:
     row = row.detach()
     # NumPy has neither bfloat16 nor float8, and float32 holds them exactly.
     narrow = row.is_floating_point() and str(row.dtype) not in ("torch.float16", "torch.float32", "torch.float64")
-    return arrays.encode((row.float() if narrow else row).contiguous().numpy())
+    member = arrays.encode((row.float() if narrow else row).contiguous().numpy())
+    size = arrays.height_and_width(row.shape) if with_size else None
+    return member._replace(height=size[0], width=size[1]) if size else member

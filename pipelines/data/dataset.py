@@ -14,8 +14,8 @@ from shardfeed.pipelines.pixels.decoder import Decoder, Encoded
 from shardfeed.shards.cache.settings import CacheSettings
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.fields import METADATA
-from shardfeed.shards.release import Release
-from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
+from shardfeed.shards.opening import open_release
+from shardfeed.shards.storage.locations import Location, StorageOptions
 from shardfeed.shards.storage.retry import Retry
 from shardfeed.shards.system.sizes import parse_size
 
@@ -32,6 +32,7 @@ class Dataset:
 
     With `cache`, loaders keep blocks in that folder, up to `cache_size` (by default half of the disk's free space).
     With `decoded_cache`, they keep decoded images in that folder, for sets whose pixels fit in memory.
+    `shards` is the folder or URL where the shards are now, if they have moved since they were indexed.
     With `release_id`, or its first 12 digits or more, any other release is refused.
     A compressed member may unpack to `max_record_size`: by default 256 MB, or the higher limit of its conversion.
 
@@ -52,8 +53,10 @@ class Dataset:
         retry_delay: float = 0.1,
         timeout: float = 20.0,
         max_record_size: int | str | None = None,
+        shards: Location | None = None,
     ) -> None:
-        self._view = View(Release(open_store(url, storage_options, Retry(attempts, retry_delay, timeout))))
+        retry = Retry(attempts, retry_delay, timeout)
+        self._view = View(open_release(url, storage_options, retry, shards, for_loading=True))
         for kind in self.fields.values():
             kind_called(kind)  # a later shardfeed may have written another
         if release_id is not None:

@@ -21,7 +21,7 @@ def as_tensor(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         fits = value.flags.carray and value.dtype.isnative
         return torch.from_numpy(value if fits else value.astype(value.dtype.newbyteorder("="), order="C"))
-    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+    if isinstance(value, list) and isinstance(next((item for item in value if item is not None), None), np.ndarray):
         return [as_tensor(item) for item in value]
     return value
 

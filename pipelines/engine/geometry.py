@@ -10,7 +10,7 @@ from shardfeed.kinds.kind import Picture, Size, Spatial
 from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import Batch, Fields, chosen_samples, field_names
 from shardfeed.pipelines.pixels.lazy import LazyPictures
-from shardfeed.pipelines.pixels.moves import Moves
+from shardfeed.pipelines.pixels.moves import Crop, Moves, Rotate
 from shardfeed.pipelines.trace import current_trace, each_sample
 from shardfeed.shards.errors import ShardfeedError, check_integer, listed
 
@@ -32,7 +32,11 @@ def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.
         values = batch.list_of(name)
         for sample in each_sample(samples):
             for each in chosen[sample]:
-                values[sample], sizes[sample] = kind.move(values[sample], each, sizes[sample]), each.size(sizes[sample])
+                moved = kind.move(values[sample], each, sizes[sample])
+                if name in batch.ignore and isinstance(each, Crop | Rotate):  # the moves that can pad
+                    inside = each.plane(np.ones_like(values[sample]))
+                    moved = np.where(inside, moved, moved.dtype.type(batch.ignore[name]))
+                values[sample], sizes[sample] = moved, each.size(sizes[sample])
         batch.sizes = batch.sizes | {name: sizes}
     return batch
 

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from shardfeed.kinds.kind import Array, Move, Size
-from shardfeed.shards.codecs.resampling import resize
+from shardfeed.shards.codecs.resampling import nearest, resize
 
 from .native import mirror
 
@@ -70,10 +70,7 @@ class Scale(NamedTuple):
         return resize(image, *self)
 
     def plane(self, plane: Array) -> Array:
-        """The nearest value, since a mean of two depths or classes is neither."""
-        for axis, count in enumerate((self.height, self.width)):
-            plane = plane.take((2 * np.arange(count) + 1) * plane.shape[axis] // (2 * count), axis)
-        return plane
+        return nearest(plane, self.height, self.width)
 
     def matrices(self, before: Size) -> tuple[Array, Array]:
         y, x = self.height / before[0], self.width / before[1]

@@ -41,6 +41,7 @@ class Branches:
             names = {name: f"{branch}_{name}" for name in own if name not in shared and not name.startswith("_")}
             result.update({new: own[name] for name, new in names.items()})
             result.kinds |= {new: own.kinds[name] for name, new in names.items() if name in own.kinds}
+            result.ignore = result.ignore | {new: own.ignore[name] for name, new in names.items() if name in own.ignore}
             of_groups = result.layout.of_groups | {names[name] for name in own.layout.of_groups if name in names}
             result.layout = result.layout._replace(of_groups=of_groups)
         return result

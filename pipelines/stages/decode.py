@@ -1,7 +1,11 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY
 
+import numpy as np
+
+from shardfeed.kinds.image import Image
 from shardfeed.kinds.kind import Picture
+from shardfeed.kinds.mask import Mask
 from shardfeed.pipelines.batch import Batch, Fields, field_names
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
@@ -19,13 +23,18 @@ class Decode:
 
     `resolution=256` reads the field "r256" and calls it "image", beside any `fields` that are named. A mapping such as
     `{0: 64, 10: 128}` gives the resolution from each of those epochs on.
+
+    `ignore=255` is what masks get where a later stage pads, in place of 0. A mapping gives one for each mask.
     """
 
     fields: Fields = None
     _: KW_ONLY
     resolution: int | Mapping[int, int] | None = None
+    ignore: int | Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
+        for value in self.ignore.values() if isinstance(self.ignore, Mapping) else [self.ignore or 0]:
+            check_integer("ignore", value, -(2**31))
         if self.resolution is not None and 0 not in self._schedule():
             raise ShardfeedError(f"resolution={self.resolution!r} gives none for epoch 0. Add one, as in {{0: 64}}.")
 
@@ -47,6 +56,8 @@ class Decode:
                 _decode(batch, entry)
             if entries and name != stored:
                 batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
+        if self.ignore is not None:
+            _set_ignore(batch, self.ignore)
         return batch
 
     def _schedule(self) -> dict[int, int]:
@@ -60,6 +71,39 @@ class Decode:
             return {name: name for name in field_names(self.fields, [name for name in present if name != METADATA])}
         side = schedule[max(start for start in schedule if start <= epoch)]
         return {name: name for name in field_names(self.fields, ())} | {f"r{side}": "image"}
+
+
+@fused_stage
+class DecodeAll(Decode):
+    """A loader's only stage by default. A field that some of a step's samples lack is a list, with None for those.
+
+    No other stage could work on such a list, so `Decode` itself refuses it.
+    """
+
+    __name__ = "Decode"
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        blank = batch.layout.blank
+        for name, encoded in list(batch.encoded.items()):
+            lacking = [data is None and (blank is None or not blank[n]) for n, data in enumerate(batch[name])]
+            if any(lacking) and not encoded.kind.optional:
+                decoder = Decoder(batch.encoded.pop(name), batch[name], batch["key"], batch.layout.backwards)
+                values = [None if data is None else decoder.value(n) for n, data in enumerate(batch[name])]
+                channels_first = isinstance(encoded.kind, Image)
+                batch[name] = [v.transpose(2, 0, 1) if channels_first and v is not None else v for v in values]
+        return super().__call__(batch, random)
+
+
+def _set_ignore(batch: Batch, ignore: int | Mapping[str, int]) -> None:
+    masks = batch.fields_of(Mask)
+    values = dict(ignore) if isinstance(ignore, Mapping) else dict.fromkeys(masks, ignore)
+    if not masks or values.keys() - masks:
+        raise ShardfeedError(f"ignore={ignore!r} is for masks, and those decoded are {listed(masks)}. See --kind.")
+    for name, value in values.items():
+        batch[name] = [mask.astype(np.result_type(mask, np.min_scalar_type(value)), copy=False) for mask in batch[name]]
+        for sample in () if batch.layout.blank is None else np.flatnonzero(batch.layout.blank):
+            batch[name][sample] = np.full_like(batch[name][sample], value)
+    batch.ignore = batch.ignore | values
 
 
 def _decode(batch: Batch, name: str) -> None:

@@ -55,6 +55,14 @@ def decode(data: bytes, limit: int, writable: bool = True) -> Any:
     }
 
 
+def height_and_width(shape: tuple[int, ...]) -> tuple[int, int] | None:
+    """The last two sides, as of channels × height × width, unless the last one looks like channels."""
+    if len(shape) < 2:
+        return None
+    channels_last = len(shape) > 2 and shape[-1] <= 4 < shape[-3]
+    return (shape[-3], shape[-2]) if channels_last else (shape[-2], shape[-1])
+
+
 @functools.lru_cache(256)
 def _header(text: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """Parsing takes longer than reading a small array does, and a field's members mostly have the same header."""

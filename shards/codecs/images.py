@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import threading
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from shardfeed.shards.errors import DataError, ShardfeedError
 
@@ -35,9 +36,13 @@ class ImageInfo(NamedTuple):
     extension: str
     width: int
     height: int
+    plane: bool = False  # it has one value a pixel: grey, or a palette's number. Validating a JPEG does not tell
+    palette: bool = False
+    deep: bool = False  # it is grey, with more than 8 bits
+    brightest: float = 0  # of a deep image that was validated
 
 
-def validate(data: bytes, max_pixels: int) -> ImageInfo:
+def validate(data: bytes, max_pixels: int, needs_end_marker: bool = False) -> ImageInfo:
     """Decode all of an image's data, as cheaply as possible. Raises `DataError` with the reason if it is unsound."""
     if data[:3] == _JPEG:
         try:
@@ -50,13 +55,50 @@ def validate(data: bytes, max_pixels: int) -> ImageInfo:
         except (ValueError, KeyError) as error:
             # Pillow would paint the missing part grey. It gets the last word on all other complaints,
             # such as stray bytes between markers, which many sound files have.
-            if any(words in str(error).lower() for words in ("premature end", "bad huffman", "instead of rst")):
+            if _means_damage(error) and (needs_end_marker or not _lacks_only_end_marker(data)):
                 raise DataError(f"the JPEG is cut or corrupt ({error})") from None
     with _opened(data) as image:
         check_pixels(image.width, image.height, max_pixels)
         image.load()
-        name = image.format or ""
-        return ImageInfo(_EXTENSIONS.get(name, name.lower()), image.width, image.height)
+        info = described(image)
+        return info._replace(brightest=float(np.asarray(image).max())) if info.deep else info
+
+
+def describe(data: bytes) -> ImageInfo:
+    """From the header alone."""
+    with _opened(data) as image:
+        return described(image)
+
+
+def described(image: Image.Image) -> ImageInfo:
+    name, deep = image.format or "", _is_deep(image)
+    plane, palette = deep or image.mode in ("1", "L", "P"), image.mode == "P"
+    return ImageInfo(_EXTENSIONS.get(name, name.lower()), image.width, image.height, plane, palette, deep)
+
+
+def has_colour(data: bytes) -> bool:
+    """Whether taking one value a pixel would lose something."""
+    with _opened(data) as image:
+        pixels = np.asarray(image)
+        alpha_varies = image.mode in ("LA", "RGBA") and bool(np.ptp(pixels[..., -1]))
+        return alpha_varies or (
+            pixels.ndim == 3 and pixels.shape[2] > 2 and bool(np.ptp(pixels[..., :3], axis=2).any())
+        )
+
+
+def orientation_of(data: bytes) -> int:
+    """The EXIF orientation that decoding does not apply. 1 means upright."""
+    with _opened(data) as image, suppress(Exception):  # a damaged EXIF block is no fault of the picture
+        (exif := Image.Exif()).load(image.info.get("exif", b""))
+        if (orientation := exif.get(ExifTags.Base.Orientation, 1)) in range(2, 9):
+            return int(orientation)
+    return 1
+
+
+def upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    turned = turned[::-1] if orientation in (3, 4, 7, 8) else turned
+    return np.ascontiguousarray(turned[:, ::-1] if orientation in (2, 3, 6, 7) else turned)
 
 
 def size_of(data: bytes) -> tuple[int, int]:
@@ -93,34 +135,48 @@ def decode(data: bytes) -> Pixels:
         except (ValueError, KeyError):
             pass  # Pillow knows rarer kinds of JPEG, and gives the reason if it is none of them
     with _opened(data) as image:
-        if image.mode.startswith("I;16"):  # Pillow would clip these to white
-            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        return as_rgb(image)
+
+
+def as_rgb(image: Image.Image) -> Pixels:
+    if not _is_16_bit(image):
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+    levels = np.asarray(image)  # Pillow would clip these to white
+    if 0 < levels.max() < 256:
+        _warn_of_black_image()
+    return np.repeat((levels >> 8).astype(np.uint8)[..., None], 3, axis=2)
 
 
 def decode_plane(data: bytes) -> NDArray[Any]:
-    """One value a pixel, height × width: grey levels of 8 or 16 bits, or a palette's numbers."""
+    """One value a pixel, height × width: grey levels as they are stored, or a palette's numbers."""
     if data[:4] == b"\x89PNG" and data[24:26] == b"\x10\0":  # 16-bit grey, for which OpenCV takes half of Pillow's time
         import cv2
 
         if (plane := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is not None:
             return plane
     with _opened(data) as image:
-        return np.array(image if image.mode in ("L", "P") or image.mode.startswith("I;16") else image.convert("L"))
+        plane = np.array(image if image.mode in ("L", "P") or _is_deep(image) else image.convert("L"))
+        return plane.astype(np.uint16) if _is_16_bit(image) else plane
 
 
-def encode(pixels: NDArray[Any], extension: str, quality: int) -> bytes:
-    """Pixels of one, three or four channels as `jpg`, `png` or `webp`. WebP is lossless at quality 100."""
+def encode(pixels: NDArray[Any], extension: str, quality: int, orientation: int = 1) -> bytes:
+    """Pixels of one, three or four channels as `jpg`, `png`, `webp` or `tiff`. WebP is lossless at quality 100."""
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     image, file = Image.fromarray(pixels), io.BytesIO()
+    options: dict[str, Any] = {}
+    if orientation != 1:
+        options["exif"] = exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
     try:
         if extension == "jpg":
-            image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if quality >= 90 else "4:2:0")
+            image.save(file, "JPEG", quality=quality, subsampling="4:4:4" if quality >= 90 else "4:2:0", **options)
         elif extension == "webp":
-            image.save(file, "WEBP", quality=quality, lossless=quality == 100)
+            image.save(file, "WEBP", quality=quality, lossless=quality == 100, **options)
+        elif extension == "tiff":
+            image.save(file, "TIFF", compression="tiff_adobe_deflate")
         else:
-            image.save(file, "PNG", compress_level=3)
+            image.save(file, "PNG", compress_level=3, **options)
     except (OSError, ValueError) as error:
         raise DataError(f"a {image.width}×{image.height} image cannot be stored as {extension} ({error})") from None
     return file.getvalue()
@@ -131,6 +187,40 @@ def codec_versions() -> dict[str, str]:
     from importlib.metadata import version  # slow to import, and workers never need it
 
     return {name: version(name) for name in ("cykooz.resizer", "pillow", "simplejpeg")}
+
+
+def _means_damage(error: Exception) -> bool:
+    return any(words in str(error).lower() for words in ("premature end", "bad huffman", "instead of rst"))
+
+
+def _lacks_only_end_marker(data: bytes) -> bool:
+    """Zeros decode as pixels, so they must go: they may stand where the rest of a half-written file should be."""
+    body = data.rstrip(b"\0")
+    for end in range(len(body), min(len(body) + 2, len(data) + 1)):  # the picture's own last byte may be a zero
+        try:
+            simplejpeg.decode_jpeg(data[:end] + b"\xff\xd9", "GRAY", min_height=1, min_width=1)
+        except (ValueError, KeyError):
+            continue
+        with suppress(DataError), _opened(data) as image:  # as the loader will read it
+            image.load()
+            return True
+    return False
+
+
+def _is_16_bit(image: Image.Image) -> bool:
+    return image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PPM", "PNG"))
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+@functools.cache
+def _warn_of_black_image() -> None:
+    logging.getLogger("shardfeed").warning(
+        "A 16-bit grey image loads as black: an image keeps the top 8 bits, and all its values are below 256. "
+        "To keep the values, declare the field as depth or mask, with --kind or kind=."
+    )
 
 
 def _jpeg_size(data: bytes) -> tuple[int, int]:

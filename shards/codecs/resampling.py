@@ -5,6 +5,7 @@ from typing import Any
 
 import cykooz_resizer as simd
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from .images import Pixels
@@ -32,6 +33,13 @@ def resize(image: Pixels, height: int, width: int, interpolation: str = "bilinea
     resizer, options = _resizer(interpolation)
     resizer.resize(source, target, options)
     return np.frombuffer(bytearray(target.get_buffer()), np.uint8).reshape(height, width, channels)
+
+
+def nearest(plane: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    """For values that must not be mixed: a mean of two depths or classes is neither."""
+    for axis, count in enumerate((height, width)):
+        plane = plane.take((2 * np.arange(count) + 1) * plane.shape[axis] // (2 * count), axis)
+    return plane
 
 
 def size_with_short_side(height: int, width: int, side: int) -> tuple[int, int]:

@@ -9,6 +9,8 @@ from shardfeed.shards.errors import ShardfeedError
 # The field that holds KEY.json. Every sample that shardfeed writes has it.
 METADATA = "json"
 
+KINDS_IN_JSON = "shardfeed_kinds"  # in KEY.json: the kinds that were declared or recognised at conversion
+
 # Names that batches and the index use for themselves.
 RESERVED = frozenset(
     {"key", "source_key", "identity", "identity_name", "label", "group", "position", "shard", "block", "run"}
@@ -16,7 +18,7 @@ RESERVED = frozenset(
 )
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,47}")
-_EXTENSION = re.compile(r"[a-z0-9]{1,16}")
+_EXTENSION = re.compile(r"[a-z0-9]{1,16}(\.gz)?")
 
 
 @dataclass(frozen=True)
@@ -56,4 +58,8 @@ def member_suffix(field: str, kind: str, extension: str) -> str:
         check_field_name(field)
     if not _EXTENSION.fullmatch(extension):
         raise ShardfeedError(f"{extension!r} cannot be an extension. Use up to 16 lower-case letters and digits.")
-    return f".{extension}" if field == extension or field == kind == "image" else f".{field}.{extension}"
+    return (
+        f".{extension}"
+        if field == extension.removesuffix(".gz") or field == kind == "image"
+        else f".{field}.{extension}"
+    )

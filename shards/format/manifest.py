@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,7 +12,8 @@ from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from .fields import Field
 
 FORMAT = 1
-FEATURES: frozenset[str] = frozenset()  # the entries of "requires" that this version can read
+# The entries of "requires" that this version can read.
+GZIPPED_MEMBERS, SHARD_URLS = FEATURES = ("gzipped-members", "shard-urls")
 # Any later kind of field is a required feature, since a reader that did not know it would load it as a plain array.
 _FIRST_KINDS = {"image", "events", "depth", "mask", "boxes", "intrinsics", "extrinsics"}
 _FIRST_KINDS |= {"array", "text", "json", "integer", "bytes"}
@@ -132,8 +133,13 @@ class Manifest:
         return manifest
 
 
-def required_features(fields: Mapping[str, Field]) -> list[str]:
-    return sorted({_KIND_FEATURE + field.kind for field in fields.values() if field.kind not in _FIRST_KINDS})
+def required_features(fields: Mapping[str, Field], shards: Sequence[Shard]) -> list[str]:
+    features = {_KIND_FEATURE + field.kind for field in fields.values() if field.kind not in _FIRST_KINDS}
+    if any(extension.endswith(".gz") for field in fields.values() for extension in field.extensions):
+        features.add(GZIPPED_MEMBERS)
+    if any("://" in shard.path for shard in shards):
+        features.add(SHARD_URLS)
+    return sorted(features)
 
 
 def shard_path(number: int) -> str:

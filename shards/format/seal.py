@@ -37,8 +37,8 @@ def seal(
 ) -> Manifest:
     """Write all but the shards through `create`. `written` is gone through twice, with one shard in memory at a time.
 
-    `names` maps the column `identity` to `name`, where identities have names. A derived release's also has the
-    `label` to keep, and `classes` is its parent's.
+    `names` maps the column `identity` to `name`, where identities have names. It may also have the `label`
+    to keep, with `classes` above them all. Its rows with a `count` of 0 are listed even if they have no sample.
     """
     shards: list[Shard] = []
     fields: dict[str, Field] = {}
@@ -55,6 +55,9 @@ def seal(
     if not shards:
         raise ShardfeedError("No sample is left, so there is no release to write. Check the source and the options.")
 
+    if names is not None and "count" in names.column_names:
+        empty = names.filter(pc.equal(names["count"], 0))
+        tally = pa.concat_tables([tally, empty.select(["identity", "count"]).cast(tally.schema)])
     identities = _label_identities(_summed(tally), names)
     members = index.member_columns(fields)
     users = {name: kind for name, kind in columns.items() if name not in index.SAMPLE_COLUMNS and name not in members}
@@ -93,7 +96,7 @@ def seal(
         skipped=list(skipped[:_SKIPPED_IN_MANIFEST]),
         files=files,
         shards=shards,
-        requires=required_features(fields),
+        requires=required_features(fields, shards),
     )
     with create(MANIFEST) as file:
         file.write(manifest.to_bytes())

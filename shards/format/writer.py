@@ -119,7 +119,8 @@ def merge_field(fields: dict[str, Field], name: str, new: Field) -> None:
     known = fields.get(name, new)
     if known.kind != new.kind:
         raise ShardfeedError(
-            f"The field {name!r} holds both {known.kind} and {new.kind} members. Give them different names."
+            f"The field {name!r} holds both {known.kind} and {new.kind} members. "
+            "Give them different names, or declare one kind with --kind."
         )
     extensions = tuple(sorted({*known.extensions, *new.extensions}))
     fields[name] = Field(new.kind, new.dtype if new.dtype == known.dtype else None, extensions)

@@ -39,7 +39,7 @@ class BucketStore(Store):
         self._url, self._parts = url, urlsplit(url)
         self._provider = SCHEMES[self._parts.scheme]
         path = unquote(self._parts.path) if self._provider == "web" else url.partition("://")[2].partition("/")[2]
-        self._prefix = path.strip("/")
+        self._prefix, self.web = path.strip("/"), self._provider == "web"
         self._options = normalised(options, self._provider)
         self.retry, self.traffic = retry, Traffic()
         # With no credentials named, try unsigned first: a public bucket then needs no metadata service.
@@ -50,15 +50,20 @@ class BucketStore(Store):
 
     def __reduce__(self) -> tuple[Any, ...]:
         learned = {"_unsigned": self._unsigned, "serves_ranges": self.serves_ranges}
-        return BucketStore, (self._url, self._options, self.retry), learned
+        return type(self), (self._url, self._options, self.retry), learned
 
     def where(self, name: str = "") -> str:
         return f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}/{self._object(name)}".rstrip("/")
 
     def path_to(self, other: Store, name: str) -> str:
         if not isinstance(other, BucketStore) or other._parts[:2] != self._parts[:2]:
-            raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index where the shards are.")
+            if url := other.url_of(name):
+                return url
+            raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index on the shards' disk.")
         return posixpath.relpath(f"/{other._object(name)}", f"/{self._prefix}")
+
+    def url_of(self, name: str) -> str:
+        return self.where(name)
 
     @forks.safe
     def stat(self, name: str) -> Stat | None:
@@ -271,8 +276,11 @@ class BucketStore(Store):
         with self._lock:
             if (unsigned, silence) not in self._clients:
                 options = self._options | ({"skip_signature": True} if unsigned else {})
-                self._clients[unsigned, silence] = make_client(self._url, options, silence)
+                self._clients[unsigned, silence] = self._make_client(options, silence)
             return self._clients[unsigned, silence]
+
+    def _make_client(self, options: Mapping[str, Any], silence: float) -> Any:
+        return make_client(self._url, options, silence)
 
     def _count(self, requests: int = 0, size: int = 0, retries: int = 0) -> None:
         with self._lock:
@@ -281,7 +289,7 @@ class BucketStore(Store):
             self.traffic.retries += retries
 
     def _check_bucket(self) -> None:
-        if self._provider == "web":
+        if self.web:
             raise ShardfeedError(
                 f"{self.where()} is on a web server, which shardfeed can only read from. "
                 "Use a folder, or an s3://, gs:// or az:// URL."

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from shardfeed.shards.errors import ShardfeedError
 
-SCHEMES = {"s3": "aws", "gs": "google", "az": "azure", "http": "web", "https": "web"}
+SCHEMES = {"s3": "aws", "gs": "google", "az": "azure", "http": "web", "https": "web", "hf": "web"}
 
 # The names that boto3 and fsspec users will reach for.
 _ALIASES = {"anon": "skip_signature", "key": "access_key_id", "secret": "secret_access_key", "region_name": "region"}
@@ -38,8 +38,8 @@ def names_credentials(provider: str, options: Mapping[str, Any]) -> bool:
     return provider == "aws" and _profile(options) is not None
 
 
-def make_client(url: str, options: Mapping[str, Any], silence: float) -> Any:
-    """A client for the root of the URL's bucket. It makes one attempt, which `silence` seconds without data end."""
+def make_client(url: str, options: Mapping[str, Any], silence: float, root: str = "/") -> Any:
+    """A client for the URL's bucket, or a web server's `root`. It makes one attempt, which `silence` seconds end."""
     import obstore.store
 
     parts, config = urlsplit(url), dict(options)
@@ -54,7 +54,7 @@ def make_client(url: str, options: Mapping[str, Any], silence: float) -> Any:
     stores: Any = obstore.store
     try:
         if SCHEMES[parts.scheme] == "web":
-            return stores.HTTPStore.from_url(parts._replace(path="/").geturl(), **settings)
+            return stores.HTTPStore.from_url(parts._replace(path=root).geturl(), **settings)
         kind = {"s3": stores.S3Store, "gs": stores.GCSStore, "az": stores.AzureStore}[parts.scheme]
         return kind(parts.netloc, config=config, **settings)
     except Exception as error:

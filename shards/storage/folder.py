@@ -154,7 +154,7 @@ class FolderStore(Store):
 
     def path_to(self, other: Store, name: str) -> str:
         if not isinstance(other, FolderStore):
-            raise StorageError(f"{self.where()} cannot refer to {other.where()}. Put the index in the shards' bucket.")
+            return other.url_of(name) or other.where(name)
         return Path(os.path.relpath(other.root.resolve() / name, self.root.resolve())).as_posix()
 
     def _remove_empty_folders(self, names: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
-"""Several stores read as one. A file's name begins with its store's number, as in `1/shards/000000.tar`."""
+"""Several stores read as one."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -8,23 +9,27 @@ from .retry import GaveUpError, StorageError
 from .store import Span, Stat, Store, Traffic
 
 
-class JoinedStore(Store):
+class SeveralStores(Store):
+    """Each read goes to the store that `_route` picks."""
+
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores = [copy.copy(store) for store in stores]  # so that they can share one count of the traffic
         self.retry, self.traffic = stores[0].retry, Traffic()
         self.remote = any(store.remote for store in stores)
         self.serves_ranges = all(store.serves_ranges for store in stores)
+
+    @property
+    def traffic(self) -> Traffic:
+        return self._stores[0].traffic
+
+    @traffic.setter
+    def traffic(self, traffic: Traffic) -> None:
         for store in self._stores:
-            store.traffic = self.traffic
+            store.traffic = traffic
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return JoinedStore, (self._stores,)
-
-    def where(self, name: str = "") -> str:
-        if not name:
-            return "the mix of " + " and ".join(store.where() for store in self._stores)
-        store, own = self._route(name)
-        return store.where(own)
+    @abstractmethod
+    def _route(self, name: str) -> tuple[Store, str]:
+        """A file's store, and its name there."""
 
     def stat(self, name: str) -> Stat | None:
         store, own = self._route(name)
@@ -48,6 +53,19 @@ class JoinedStore(Store):
                 places = [*some]
                 raise GaveUpError(str(error), {places[n]: reason for n, reason in error.spans.items()}) from None
         return found
+
+
+class JoinedStore(SeveralStores):
+    """A file's name begins with its store's number, as in `1/shards/000000.tar`."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedStore, (self._stores,)
+
+    def where(self, name: str = "") -> str:
+        if not name:
+            return "the mix of " + " and ".join(store.where() for store in self._stores)
+        store, own = self._route(name)
+        return store.where(own)
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise StorageError("A mix can only be read from. Use `shardfeed merge` to store one.")

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.storage.hub import HubStore
 
 from .bucket import BucketStore
 from .clients import SCHEMES
@@ -36,6 +37,12 @@ def split_location(location: str) -> tuple[str, str]:
     return folder + mark + query, unquote(name) if web else name
 
 
+def common_folder(paths: Sequence[str]) -> str:
+    """The folder that holds all these files, with its final slash; or an empty text."""
+    start = os.path.commonprefix(paths)  # noqa: RUF071 (commonpath would drop a URL's second slash)
+    return start[: start.rfind("/") + 1]
+
+
 def open_store(location: Location, options: StorageOptions = None, retry: Retry | None = None) -> Store:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise ShardfeedError(f"Expected a path or URL, not {location!r}.")
@@ -48,6 +55,8 @@ def open_store(location: Location, options: StorageOptions = None, retry: Retry 
         return FolderStore(unquote(rest), retry)
     if scheme not in SCHEMES:
         raise ShardfeedError(f"shardfeed cannot use {scheme}:// URLs. Use a folder, or one of {listed(SCHEMES)}.")
+    if scheme == "hf":
+        return HubStore(f"hf://{rest}", options or {}, retry or Retry())
     try:
         parts = urlsplit(f"{scheme}://{rest}")
         sound = bool(parts.hostname) and (SCHEMES[scheme] == "web" or not re.search("[@:]", parts.netloc))

@@ -52,6 +52,7 @@ class Store(ABC):
     """
 
     remote: bool
+    web = False  # a web server can neither list nor write
     serves_ranges = True  # False once a web server has answered a request for a part with the whole
     retry: Retry
     traffic: Traffic
@@ -109,6 +110,10 @@ class Store(ABC):
     @abstractmethod
     def path_to(self, other: "Store", name: str) -> str:
         """The name, perhaps with `..`, under which this store reaches a file of another."""
+
+    def url_of(self, name: str) -> str | None:
+        """How a manifest anywhere can refer to a file, free of secrets. None for a disk: a release names no path."""
+        return None
 
     def until_sound(self, read: Callable[[], T]) -> T:
         """A server's answer can be garbled on the way, so there `read` is tried again while it raises `DataError`."""

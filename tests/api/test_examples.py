@@ -12,6 +12,8 @@ from PIL import Image
 import shardfeed as sf
 from tests.observe import eventually, python, torchrun
 from tests.servers import environment
+from tests.sources import write_captioned_shards
+from tests.web import WebServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -82,3 +84,18 @@ def test_a_recurrent_model_trains_from_a_bucket_and_resumes_with_its_lanes(bucke
     job("stopped")
     through, resumed = (torch.load(tmp_path / name / "rank-1.pt")["model"] for name in ("through", "stopped"))
     assert last < first / 2 and all(torch.equal(through[name], resumed[name]) for name in through)
+
+
+def test_captioned_shards_on_a_read_only_server_are_indexed_filtered_and_resumed(tmp_path):
+    with WebServer(write_captioned_shards(tmp_path / "site")) as server:
+
+        def job(name, *options):
+            shards = f"{server.url}/{{00000..00002}}.tar"
+            options = ["--min-score", 3, "--checkpoint", tmp_path / name, *options]
+            return python(EXAMPLES / "train_captions.py", shards, tmp_path / "index", *options).stdout
+
+        assert job("through") == "33 of 48 samples have aesthetic >= 3\nTrained for 8 steps.\n"
+        job("stopped", "--stop-after", 5)
+        assert "Trained for 3 steps" in job("stopped")
+    through, resumed = (torch.load(tmp_path / name)["model"] for name in ("through", "stopped"))
+    assert all(torch.equal(through[name], resumed[name]) for name in through)

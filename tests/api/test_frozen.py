@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -82,3 +83,30 @@ def test_a_source_has_one_id_on_any_path_date_locale_and_worker_count(tmp_path):
     made = sf.convert(source, tmp_path / "b", shard_size="20kB", workers=0)
     assert made.release_id == "6591a81ff047358c3e7762e194f1b151468e23b62d33b314118bed0c8d0f7f6f" and made.shards > 1
     assert files_of(tmp_path / "a") == files_of(tmp_path / "b")
+
+
+@pytest.mark.parametrize("name", ["folder", "shards.tar", "table.jsonl", "table.tsv"])
+def test_a_release_of_the_first_rules_is_still_what_its_source_gives(name, tmp_path):
+    source, release = DATA / "frozen-rules-1/sources" / name, DATA / "frozen-rules-1" / name.replace(".", "-")
+    release_id = sf.verify(release, against=source, workers=0).release_id
+    [line] = [line for line in command("info", release).splitlines() if "shardfeed convert" in line]
+    options = [*shlex.split(line[line.index("shardfeed") :])[4:], "--workers", 0, "--json"]
+    assert command("convert", source, tmp_path / "again", *options)["release_id"] == release_id
+    assert sf.convert(source, tmp_path / "today", on_error="skip", workers=0).release_id != release_id
+    # The command that made it finds it finished.
+    assert (
+        sf.convert(source, shutil.copytree(release, tmp_path / "old"), on_error="skip", workers=0).release_id
+        == release_id
+    )
+
+
+def test_an_index_of_the_first_rules_can_be_made_again(tmp_path):
+    made = sf.index(DATA / "frozen-rules-1/sources/shards.tar", tmp_path, rules=1, workers=0)
+    assert made.release_id == sf.verify(DATA / "frozen-rules-1/index").release_id
+
+
+def test_an_index_of_gzipped_members_and_depth_images_at_a_url_opens_whole():
+    folder = DATA / "frozen-adopted"
+    assert sf.verify(folder / "index", shards=folder).samples == 2
+    samples = [(s["txt"], s["depth"][0].tolist()) for s in sf.Dataset(folder / "index", shards=folder)]
+    assert samples == [("number 0", [500, 501]), ("number 1", [1500, 1501])]

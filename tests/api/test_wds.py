@@ -12,7 +12,7 @@ from hypothesis import given, strategies as st
 import shardfeed as sf
 from tests.observe import python, stored_samples, torchrun
 from tests.pipelines.device.simulated_device import SimulatedDevice
-from tests.sources import pillow_pixels
+from tests.sources import jpeg, pillow_pixels, write_tar
 
 
 def pipeline(data, *stages):
@@ -97,3 +97,40 @@ def test_plain_tuples_are_prefetched_and_mistakes_are_explained(faces):
         list(pipeline(faces, sf.wds.group_pk(20, 2, buffer="20kB")))
     with pytest.raises(sf.ShardfeedError, match="takes lists of samples"):
         list(pipeline(faces, sf.wds.stages([sf.Decode()])))
+
+
+def staged(tar, *steps, **options):
+    stages = sf.wds.stages([sf.Decode(), sf.Resize((8, 8))], **options)
+    return list(wds.DataPipeline(wds.SimpleShardList([str(tar)]), wds.tarfile_to_samples(), *steps, stages))
+
+
+@pytest.mark.parametrize("decode", [[], [wds.decode("pil")], [wds.decode("rgb8")]])
+def test_renamed_members_are_known_by_their_content_and_tensors_are_stacked(tmp_path, decode):
+    tar = write_tar(
+        tmp_path / "a.tar",
+        {f"{n}.{s}": c for n in range(4) for s, c in {"jpg": jpeg(n), "txt": "ab", "cls": "7"}.items()},
+    )
+    tokens = wds.map_dict(text=lambda text: torch.tensor([len(text), 0]))
+    renamed = wds.rename(image="jpg;png", text="txt", label="cls")
+    [batch] = staged(tar, *decode, renamed, tokens, wds.batched(4, collation_fn=None))
+    [expected] = staged(tar, wds.batched(4, collation_fn=None))
+    assert torch.equal(batch["image"], expected["image"])
+    assert batch["text"].tolist() == [[2, 0]] * 4 and batch["label"].tolist() == [7] * 4
+
+
+def test_a_handler_decides_what_a_bad_sample_leads_to(tmp_path):
+    images = [jpeg(0), jpeg(1), b"junk", jpeg(3)]
+    tar = write_tar(
+        tmp_path / "a.tar", {f"{n}.{s}": c for n, i in enumerate(images) for s, c in {"jpg": i, "cls": str(n)}.items()}
+    )
+    pairs, errors = wds.batched(2, collation_fn=None), []
+    assert [batch["key"] for batch in staged(tar, pairs, handler=lambda e: errors.append(e) or True)] == [
+        ["0", "1"],
+        ["3"],
+    ]
+    assert len(errors) == 1 and "sample 2" in str(errors[0])
+    assert len(staged(tar, pairs, handler=wds.ignore_and_stop)) == 1
+    assert [len(batch["key"]) for batch in staged(tar, sf.wds.group_pk(2, 1), handler=wds.ignore_and_continue)] == [2]
+    for options in ({}, {"handler": wds.reraise_exception}):
+        with pytest.raises(sf.ShardfeedError, match="sample 2"):
+            staged(tar, pairs, **options)

@@ -84,6 +84,10 @@ class LmdbSource(ABC):
     @abstractmethod
     def fits(self, key: bytes, value: memoryview) -> bool: ...
 
+    def recognises(self, database: Database, items: list[Item]) -> bool:
+        """`items` are the database's first and last."""
+        return sum(self.fits(*item) for item in items) > len(items) / 2
+
     @abstractmethod
     def list_samples(self, database: Database) -> Catalog: ...
 

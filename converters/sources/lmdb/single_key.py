@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.sources import pickles
 from shardfeed.converters.sources.listing import Rows, as_text, in_natural_order, with_identities
+from shardfeed.converters.text import decoded, encoding_of
 from shardfeed.shards.codecs import images
 from shardfeed.shards.errors import DataError
 
@@ -59,10 +60,10 @@ class ImagesSource(_ValuesSource):
         catalog = super().list_samples(database)
         listing = self.path.with_name("meta_info.txt")
         if listing.is_file():
-            names = re.findall(
-                rb"(?m)^(.+)\.\w+ \(\d+, ?\d+, ?\d+\)", listing.read_bytes().removeprefix(b"\xef\xbb\xbf")
-            )
-            absent = [as_text(name) for name in names if database.get(name[:511]) is None]
+            data = listing.read_bytes()
+            text = decoded(data, encoding_of(data, self.reading.encoding))
+            names = re.findall(r"(?m)^(.+)\.\w+ \(\d+, ?\d+, ?\d+\)", text)
+            absent = [name for name in names if database.get(name.encode()[:511]) is None]
             catalog.damage += [Damage(name, "meta_info.txt lists it, but the database lacks it") for name in absent]
         return catalog
 

@@ -1,2 +1,2 @@
-"""Tables of image paths: reading CSV, TSV, JSON Lines and Parquet,
-and giving their columns types."""
+"""Tables: CSV, TSV, lists, JSON Lines and Parquet with paths of images, and Parquet with the images inside.
+Reading them, and giving their columns types."""

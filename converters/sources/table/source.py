@@ -4,150 +4,153 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
-from shardfeed.converters.sources.image_files import read_files
-from shardfeed.converters.sources.listing import Rows, with_identities
+from shardfeed.converters.sources.image_files import caption_member, read_file
+from shardfeed.converters.sources.listing import Rows, all_match, as_text
 from shardfeed.converters.watch import Watch, unreadable
-from shardfeed.shards.errors import DataError, ShardfeedError, listed
-from shardfeed.shards.format.fields import RESERVED
-from shardfeed.shards.format.index import MEMBER_COLUMNS, USER_TYPES
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.plain import Text
+from shardfeed.kinds.recognise import kind_named_in
+from shardfeed.kinds.table import kind_of_extension
+from shardfeed.shards.codecs import images
+from shardfeed.shards.errors import DataError, ShardfeedError, listed, quoted
+from shardfeed.shards.format.fields import Member, check_field_name
 from shardfeed.shards.storage.folder import FolderStore
 from shardfeed.shards.storage.retry import Retry
 
-from .column_types import typed
-from .files import TableFile, as_cell, read_table, tidy_name
+from .cells import TableFile, tidy_name
+from .columns import chosen_column, identity_column, texts_of, with_columns
+from .delimited import IMAGE_NAME
+from .files import read_table
 
 _PATHS = ("path", "file", "image", "filename", "file_name", "filepath", "file_path", "image_path", "img", "img_path")
-_IDENTITIES = ("identity", "label", "class", "person", "subject", "identity_id", "class_id", "person_id", "subject_id")
-_TAKEN = RESERVED | {"size", "images"} | {f"{field}_{part}" for field in ("image", "json") for part in MEMBER_COLUMNS}
+_FIELD = pa.struct({"name": pa.string(), "size": pa.int64(), "path": pa.binary(), "cell": pa.string()})
 
 
 @dataclass(frozen=True)
 class TableSource:
-    """Relative paths count from the table's folder, or from `image_root`."""
+    """Relative paths count from the table's folder, or from `image_root`. A column with a declared kind is a field."""
 
     path: Path
     reading: Reading
     retry: Retry
     format = "table"
+    sizes_arrays = True
 
     @property
     def root(self) -> Path:
         return Path(self.reading.image_root or self.path.parent).expanduser().absolute()
 
     def catalog(self) -> Catalog:
-        given_path, given_identity = self.reading.path_column, self.reading.identity_from
-        watch = Watch()
+        given, watch = self.reading.path_column, Watch()
         watch.stat(FolderStore(self.path.parent, self.retry), self.path.name)
         try:
-            file = read_table(
-                self.path, [tidy_name(given_path)] if given_path else _PATHS, self.reading.limits.max_nesting
-            )
+            file = read_table(self.path, [tidy_name(given)] if given else _PATHS, self.reading)
         except OSError as error:
             raise unreadable(self.path, error) from None
         if len(file.columns) == 0:
             return Catalog(pa.table({}), file.damage)
         names = file.columns.column_names
-        paths = self._column(names, given_path, _PATHS, "--path-column")
-        if paths is None:
+        fields = [name for name in self.reading.kind if name in names and name != "image"]
+        plain = [name for name in names if name not in fields]
+        if (paths := chosen_column(plain, given, _PATHS, "--path-column", self.path)) is None:
             raise ShardfeedError(
                 f"{self.path} has no column of paths among {listed(names)}. Name it with --path-column."
             )
-        identity = (
-            None if given_identity == "none" else self._column(names, given_identity, _IDENTITIES, "--identity-from")
-        )
 
-        entries, kept = self._files(_as_text(file.columns[paths]), watch, file)
-        columns = {name: self._typed(name, file.columns[name].filter(kept), file) for name in names if name != paths}
-        if identity:
-            numbers = columns.pop(identity)
-            texts = (
-                numbers.cast(pa.string())
-                if pa.types.is_integer(numbers.type)
-                else _as_text(file.columns[identity].filter(kept))
-            )
-            entries = with_identities(entries.append_column("_identity", texts))
-            self._note_lookalikes(texts, file)
-        for name, column in columns.items():
-            if name in _TAKEN and not (name in ("group", "position") and pa.types.is_integer(column.type)):
-                file.warnings.append(
-                    f"The column {name!r} is stored as 'table_{name}', because shardfeed uses its name."
+        entries, kept = self._files(file, paths, fields, watch)
+        file.columns = file.columns.drop_columns([paths, *fields]).filter(kept)
+        identity = identity_column(file.columns.column_names, self.reading, self.path)
+        self._note_further_paths(file)
+        return watch.vouch(Catalog(with_columns(entries, file, identity, self.reading), file.damage, file.warnings))
+
+    def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
+        store = FolderStore(self.root, self.retry)
+        for entry in entries:
+            try:
+                image = read_file(store, entry["_path"], entry["size"] - sum(f["size"] for f in entry["_fields"]))
+                yield Sample(
+                    {"image": image} | {each["name"]: self._content(store, **each) for each in entry["_fields"]}
                 )
-                name = f"table_{name}"
-            entries = entries.append_column(name, column)
-        return watch.vouch(Catalog(entries, file.damage, file.warnings))
+            except DataError as error:
+                yield Damage(entry["source_key"], str(error))
 
-    def read(self, entries: Iterable[Entry]) -> Iterator[Sample]:
-        return read_files(self.root, entries, self.retry)
+    def _content(self, store: FolderStore, name: str, size: int, path: bytes | None, cell: str) -> bytes | Member:
+        if path is None:
+            kind = self.reading.kind[name]
+            return Member(cell.encode(), *(("text", "txt") if kind == Text.name else ("json", "json")))
+        data, extension = (
+            read_file(store, path, size),
+            re.sub("[^a-z0-9]", "", as_text(path).lower().rpartition(".")[2])[:16] or "bin",
+        )
+        kind = kind_of_extension(extension).name
+        if kind == Text.name:
+            return caption_member(data, as_text(path), self.reading.encoding)
+        return data if kind == Image.name or images.has_signature(data) else Member(data, kind, extension)
 
-    def _column(self, names: list[str], given: str | None, usual: Sequence[str], flag: str) -> str | None:
-        if given and tidy_name(given) not in names:
-            raise ShardfeedError(f"{flag} names the column {given!r}, but {self.path} has {listed(names)}.")
-        found = [tidy_name(given)] if given else [name for name in usual if name in names]
-        if len(found) > 1 and found[0] != usual[0]:
-            raise ShardfeedError(f"{self.path} has the columns {listed(found)}. Say which is meant with {flag}.")
-        return found[0] if found else None
-
-    def _files(self, paths: pa.ChunkedArray, watch: Watch, file: TableFile) -> tuple[pa.Table, pa.Array]:
-        rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary()})
-        kept, root = np.zeros(len(paths), bool), self.root
-        for row, cell in enumerate(paths):
-            path = posixpath.normpath(written.replace("\\", "/")) if (written := cell.as_py()) else ""
+    def _files(self, file: TableFile, paths: str, fields: list[str], watch: Watch) -> tuple[pa.Table, pa.Array]:
+        rows = Rows({"source_key": pa.string(), "size": pa.int64(), "_path": pa.binary(), "_fields": pa.list_(_FIELD)})
+        columns = [texts_of(file, name) for name in (paths, *map(check_field_name, fields))]
+        kept, root = np.zeros(len(file.columns), bool), self.root
+        for row, cells in enumerate(zip(*columns, strict=True)):
+            path = _normal(cells[0].as_py())
             # A release names no place on this machine.
             name = _from(root, path) if path.startswith("/") or re.match(r"\w:/", path) else path
             try:
                 if not path:
                     raise DataError("it has no path")
-                path = _on_disk(root, path)
-                rows.add(name, watch.size_of(os.path.join(root, path)), os.fsencode(path))
+                size = watch.size_of(os.path.join(root, path := _on_disk(root, path)))
+                pairs = zip(fields, cells[1:], strict=True)
+                others = [self._field(field, cell.as_py(), root, watch) for field, cell in pairs if cell.is_valid]
+                rows.add(name, size + sum(each[1] for each in others), os.fsencode(path), others)
                 kept[row] = True
             except DataError as error:
                 file.damage.append(Damage(name or f"row {row + 1}", str(error)))
         if not kept.any():
+            first = file.damage[-len(kept)]
             raise ShardfeedError(
-                f"None of the files that {self.path} lists is in {root}, such as {paths[0].as_py()!r}. "
-                "Say where relative paths start with --image-root."
+                f"None of the files that {self.path} lists is in {root}, such as {quoted(columns[0][0].as_py())} "
+                f"({first.reason}). Say where relative paths start with --image-root."
             )
         return rows.table(), pa.array(kept)
 
-    @staticmethod
-    def _typed(name: str, column: pa.ChunkedArray, file: TableFile) -> pa.ChunkedArray:
-        if not file.typed:
-            return typed(name, column, file.semicolons, file.warnings)
-        if pa.types.is_floating(column.type):  # pandas keeps integers with gaps as floats
-            column = pc.if_else(pc.is_nan(column), None, column).cast(pa.float64())
-            whole = pc.all(pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))).as_py()
-            return column.cast(pa.int64()) if whole else column
-        return column if column.type in USER_TYPES or pa.types.is_integer(column.type) else _as_text(column)
+    def _field(self, name: str, cell: str, root: Path, watch: Watch) -> tuple[str, int, bytes | None, str]:
+        """The cell is the value itself if it is JSON, or is text and names no .txt file. Else it is a path."""
+        if not cell.lower().endswith(".txt") if self.reading.kind[name] == Text.name else cell.startswith(("[", "{")):
+            return name, len(cell), None, cell
+        path = _on_disk(root, _normal(cell))
+        try:
+            return name, watch.size_of(os.path.join(root, path)), os.fsencode(path), ""
+        except DataError as error:
+            raise DataError(f"its {name}, {quoted(cell)}: {error}") from None
 
-    @staticmethod
-    def _note_lookalikes(identities: pa.ChunkedArray, file: TableFile) -> None:
-        seen: dict[str, str] = {}
-        for name in identities.drop_null().unique().to_pylist():
-            if (other := seen.setdefault(name.casefold().lstrip("0"), name)) != name:
-                file.warnings.append(
-                    f"The identities {other!r} and {name!r} are kept apart. If they are one, spell them alike."
-                )
-                return
+    def _note_further_paths(self, file: TableFile) -> None:
+        start = replace(file, columns=file.columns[:20])
+        for name in start.columns.column_names:
+            cells, kind = texts_of(start, name).drop_null(), kind_named_in(name)
+            if not len(cells):
+                continue
+            if all_match(cells, IMAGE_NAME + r"|\.np[yz]$") and os.path.isfile(self.root / _normal(cells[0].as_py())):
+                what, usual = "names files", kind.name if kind else "array" if ".np" in cells[0].as_py() else "image"
+            elif kind and all_match(cells, r"^\[[-+\d\s.,e\[\]]*\]$"):
+                what, usual = f"looks like {kind.name}", kind.name
+            else:
+                continue
+            file.warnings.append(
+                f"The column {name!r} {what}, but is stored as text. --kind {name}={usual} makes it a field."
+            )
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if column.type == pa.string():
-        return column
-    if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
-        return column.cast(pa.string())
-    return pa.chunked_array(
-        [pa.array(map(as_cell, chunk.to_pylist()), pa.string()) for chunk in column.chunks], pa.string()
-    )
+def _normal(written: str | None) -> str:
+    return posixpath.normpath(written.replace("\\", "/")) if written else ""
 
 
 def _on_disk(root: Path, path: str) -> str:

@@ -1,38 +1,36 @@
-"""Existing WebDataset shards."""
+"""Existing WebDataset shards, and tars of class folders."""
 
-import glob
 import os
-import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from braceexpand import braceexpand
+import pyarrow.compute as pc
 
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Input, Sample
+from shardfeed.converters.sources.json_columns import lifted_columns
 from shardfeed.converters.sources.json_values import parse_json
-from shardfeed.converters.sources.listing import Rows, as_text, with_identities
-from shardfeed.converters.watch import SourceChangedError, Watch
-from shardfeed.kinds.table import kind_of_extension
-from shardfeed.shards.codecs.images import EXTENSIONS
-from shardfeed.shards.errors import DataError, ShardfeedError, listed
-from shardfeed.shards.format.fields import METADATA, RESERVED, Member
+from shardfeed.converters.sources.listing import is_hidden, with_classes, with_identities
+from shardfeed.converters.sources.patterns import files_at
+from shardfeed.converters.watch import Watch
+from shardfeed.kinds.recognise import kinds_in_json
+from shardfeed.shards.errors import DataError, ShardfeedError, listed, quoted
+from shardfeed.shards.format.fields import METADATA, Member
 from shardfeed.shards.storage.folder import FolderStore
-from shardfeed.shards.storage.locations import Location, is_url, split_location
+from shardfeed.shards.storage.locations import Location, common_folder
 from shardfeed.shards.storage.store import Store
 from shardfeed.shards.system.temporary import TemporaryFolder
 
 from . import tar_streams, tars
+from .members import read_members
+from .names import key_and_suffix, unpacked_suffix
+from .shard import Listing, list_shard
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
-
-_MEMBER = pa.struct({"suffix": pa.string(), "offset": pa.int64(), "size": pa.int64()})
-_KEY_AND_SUFFIX = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
 
 
 @dataclass
@@ -41,23 +39,15 @@ class WebDatasetSource:
 
     shards: dict[int, tuple[Any, str]]  # by number
     reading: Reading
+    text_suffixes: set[str] = field(default_factory=set)  # as the listings have found them
     _copies: TemporaryFolder | None = field(default=None, repr=False)
     format = "webdataset"
+    sizes_arrays = True
 
     @classmethod
     def at(cls, pattern: Location, reading: Reading, open_store: Callable[[str], Store]) -> "WebDatasetSource":
-        """`pattern` is a tar, a folder of tars, or a pattern with braces or, on a disk, with `*`."""
-        stores: dict[str, Store] = {}
-        found: list[tuple[Any, str]] = []
-        for location in expand(os.fspath(pattern)):
-            folder, name = split_location(location)
-            if location.startswith("pipe:"):
-                found.append((None, location.removeprefix("pipe:")))
-            else:
-                found.append((stores.get(folder) or stores.setdefault(folder, open_store(folder)), name))
-        if not found:
-            raise ShardfeedError(f"No tar file matches {pattern}. Check the pattern.")
-        return cls(dict(enumerate(found)), reading)
+        """`pattern` is a tar, a folder of tars, or a pattern with braces or `*`."""
+        return cls(dict(enumerate(files_at(os.fspath(pattern), TAR_SUFFIXES, open_store))), reading)
 
     def inputs(self) -> list[Input]:
         return [Input(store, name) for store, name in self.shards.values() if store is not None]
@@ -67,75 +57,82 @@ class WebDatasetSource:
 
     def paths_from(self, out: Store) -> list[str]:
         """How a manifest at `out` can refer to the shards as they are."""
-        paths = []
         for store, name in self.shards.values():
-            if store is None or tars.is_compressed(tars.StoredFile(store, name)):
+            if store is None or name.lower().endswith(TAR_SUFFIXES[1:]):
                 what = "A pipe: command" if store is None else f"The compressed {name}"
-                raise ShardfeedError(f"{what} allows no random access. Repack it with `shardfeed convert`.")
-            paths.append(out.path_to(store, name))
-        return paths
+                if store is None or tars.is_compressed(tars.StoredFile(store, name)):
+                    raise ShardfeedError(f"{what} allows no random access. Repack it with `shardfeed convert`.")
+        return [out.path_to(store, name) for store, name in self.shards.values()]
 
     def catalog(self) -> Catalog:
-        columns = {"source_key": pa.string(), "size": pa.int64(), "_shard": pa.int32(), "_members": pa.list_(_MEMBER)}
-        rows, catalog, watch = Rows(columns | {"_identity": pa.string()}), Catalog(pa.table({})), Watch()
-        strays: list[str] = []
-        scattered: list[str] = []
+        watch, listings, samples = Watch(), [], 0
         piped = any(store is None for store, _ in self.shards.values())
         for number, (store, name) in list(self.shards.items()):
-            if self.reading.enough is not None and len(rows) >= self.reading.enough:
+            if self.reading.enough is not None and samples >= self.reading.enough:
                 break
-            label = f"shard {number}" if store is None else name
             if store is not None:
                 watch.stat(store, name)
-            try:
-                self._list(number, rows, catalog.damage, strays, scattered)
-            except DataError as error:
-                catalog.damage.append(Damage(label, str(error)))
-        if strays:
+            members, shown_as = self._tar_members(number), f"shard {number}" if store is None else name
+            listings.append(list_shard(members, *self.shards[number], shown_as, number, self.reading))
+            samples += len(listings[-1].entries)
+        catalog = watch.vouch(self.combined(listings))
+        catalog.stamp = None if piped else catalog.stamp
+        return catalog
+
+    def combined(self, listings: list[Listing]) -> Catalog:
+        entries = pa.concat_tables(listing.entries for listing in listings)
+        catalog = Catalog(entries, [damage for listing in listings for damage in listing.damage])
+        self.text_suffixes = {suffix for listing in listings for suffix in listing.text_suffixes}
+        if strays := [name for listing in listings for name in listing.strays]:
             catalog.warnings.append(
                 f"{len(strays):,} members belong to no sample and are left out: {listed(strays, 3)}."
             )
-        if scattered:
+        if scattered := [key for listing in listings for key in listing.scattered]:
             catalog.warnings.append(
-                f"The members of {len(scattered):,} keys, such as {scattered[0]!r}, are not adjacent in their shard, "
-                "and so become several samples. If they belong together, pack them with `tar --sort=name`."
+                f"The members of {len(scattered):,} keys, such as {quoted(scattered[0])}, are not adjacent in their "
+                "shard, and so become several samples. If they belong together, pack them with `tar --sort=name`."
             )
-        watch.vouch(catalog).entries = with_identities(rows.table())
-        catalog.stamp = None if piped else catalog.stamp
-        asked = self.reading.identity_from
-        if asked not in (None, "none") and 0 < len(catalog.entries) == catalog.entries["identity"].null_count:
+        if len(entries) == 0:
+            return catalog
+        for name, column in lifted_columns([each.columns for each in listings], self.reading.columns, catalog.warnings):
+            entries = entries.append_column(name, column)
+
+        asked, unnamed = self.reading.identity_from, entries["_identity"].null_count == len(entries)
+        if unnamed and asked not in (None, "none"):
             raise ShardfeedError(f"No sample has a member or a JSON field called {asked!r}. Check --identity-from.")
+        catalog.entries = with_identities(entries)
+        if unnamed and not asked and not self.reading.first_rules and all(each.only_photographs for each in listings):
+            _take_class_folders(catalog, entries, {folder for each in listings for folder in each.empty_folders})
         return catalog
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         for entry in entries:
-            fields = {name: content for name, content, _ in self.members(entry)}
             try:
-                yield Sample(fields, self._metadata(fields.pop(METADATA, None), entry))
+                stored = read_members(
+                    *self.shards[entry["_shard"]], entry["_members"], self.reading, self.text_suffixes
+                )
+                yield self._sample({each.field: each.content for each in stored}, entry)
             except DataError as error:
                 yield Damage(entry["source_key"], str(error))
 
-    def members(self, entry: Entry) -> Iterator[tuple[str, bytes | Member, int]]:
-        """Each member's field, content and offset."""
-        store, name = self.shards[entry["_shard"]]
-        members, taken = sorted(entry["_members"], key=lambda member: member["suffix"]), set[str]()
-        for member, data in zip(
-            members, store.read_spans([(name, m["offset"], m["size"]) for m in members]), strict=True
-        ):
-            if len(data) < member["size"]:
-                raise SourceChangedError.of(store.where(name))
-            name_in_batch, extension = field_of(member["suffix"], taken)
-            taken.add(name_in_batch)
-            content = data if extension in EXTENSIONS else Member(data, kind_of_extension(extension).name, extension)
-            yield name_in_batch, content, member["offset"]
+    def _sample(self, fields: dict[str, bytes | Member], entry: Entry) -> Sample:
+        """The sample's own JSON goes into KEY.json. What would clash with ours there is kept under `source_json`."""
+        if not isinstance(member := fields.pop(METADATA, None), Member):
+            return Sample(fields)
+        own = parse_json(member.data, self.reading.limits.max_nesting)
+        if not isinstance(own, dict):
+            return Sample(fields, {"source_json": own})
+        ours = {"identity", "identity_name", "source_key", "images", "source_json"}
+        clashing = {name: value for name, value in own.items() if name in ours and value != entry.get(name, ...)}
+        metadata = {name: value for name, value in own.items() if name not in ours}
+        return Sample(fields, metadata | ({"source_json": clashing} if clashing else {}), kinds_in_json(own))
 
     def _tar_members(self, number: int) -> Iterator[tars.TarMember]:
-        """Raises `DataError` where the shard stops making sense."""
+        """Going through them raises `DataError` where the shard stops making sense."""
         store, name = self.shards[number]
         file = None if store is None else tars.StoredFile(store, name)
         if file and not tars.is_compressed(file):
-            yield from tars.members_of(file)
-            return
+            return tars.members_of(file)
         self._copies = self._copies or TemporaryFolder("shards")
         try:
             with (
@@ -149,9 +146,7 @@ class WebDatasetSource:
                 "Set TMPDIR to a disk with room for all."
             ) from None
         self.shards[number] = FolderStore(self._copies.path), str(number)
-        yield from members
-        if fault:
-            raise DataError(fault)
+        return _then_raising(members, fault)
 
     def _within_limit(self) -> Callable[[tars.TarMember], bool]:
         """Tells of each member in turn whether it will be read. Of a sample that is too large, only the label is."""
@@ -159,105 +154,37 @@ class WebDatasetSource:
         sizes: Counter[str] = Counter()  # of the current sample
 
         def wanted(member: tars.TarMember) -> bool:
-            if not (match := _KEY_AND_SUFFIX.fullmatch(member.name)):
+            if not (named := key_and_suffix(member.name, self.reading.dotted_names)):
                 return False
-            if match[1] not in sizes:
+            key, suffix = named
+            if key not in sizes:
                 sizes.clear()
-            sizes[match[1]] += member.size
-            return (member.size if match[2].lower() in map(str.lower, labels) else sizes[match[1]]) <= limit
+            sizes[key] += member.size
+            return (member.size if unpacked_suffix(suffix) in map(str.lower, labels) else sizes[key]) <= limit
 
         return wanted
 
-    def _list(self, number: int, rows: Rows, damage: list[Damage], strays: list[str], scattered: list[str]) -> None:
-        ended: list[DataError] = []
-        seen: set[str] = set()
 
-        def named() -> Iterator[tuple[str, str, tars.TarMember]]:
-            try:
-                for member in self._tar_members(number):
-                    if match := _KEY_AND_SUFFIX.fullmatch(member.name):
-                        yield match[1], match[2].lower(), member
-                    elif not member.name.rpartition("/")[2].startswith("."):
-                        strays.append(member.name)
-            except DataError as error:
-                ended.append(error)
-
-        for key, group in groupby(named(), lambda item: item[0]):
-            members = [(suffix, member) for _, suffix, member in group]
-            scattered += [key] if key in seen else []
-            seen.add(key)
-            try:
-                if fault := next((f"{suffix}: {member.fault}" for suffix, member in members if member.fault), None):
-                    raise DataError(fault)
-                if ended:
-                    raise DataError("the shard breaks off after it, so it may lack members")
-                if len(dict(members)) < len(members):
-                    raise DataError("it has two members of the same name")
-                places = [(suffix, member.offset, member.size) for suffix, member in members]
-                rows.add(key, sum(size for *_, size in places), number, places, self._identity(number, dict(members)))
-            except DataError as error:
-                damage.append(Damage(key, str(error)))
-        if ended:
-            raise ended[0]
-
-    def _identity(self, number: int, members: dict[str, tars.TarMember]) -> str | None:
-        asked = self.reading.identity_from or ("cls" if "cls" in members else "identity")
-        member = members.get(asked.lower()) or members.get(METADATA)
-        if asked == "none" or member is None or member.size > self.reading.limits.max_record_size:
-            return None
-        store, name = self.shards[number]
-        [data] = store.read_spans([(name, member.offset, member.size)])
-        if asked.lower() in members:
-            return as_text(data[:1000]).strip() or None
-        value = parse_json(data, self.reading.limits.max_nesting)
-        for part in [asked] if isinstance(value, dict) and asked in value else asked.split("."):
-            value = value.get(part) if isinstance(value, dict) else None
-        if isinstance(value, list | dict):
-            raise DataError(f"its JSON field {asked!r} is neither a number nor a name")
-        value = int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
-        return None if value is None else str(value).encode(errors="backslashreplace").decode()
-
-    def _metadata(self, member: bytes | Member | None, entry: Entry) -> dict[str, Any]:
-        """The sample's own JSON goes into KEY.json. What would clash with ours there is kept under `source_json`."""
-        if not isinstance(member, Member):
-            return {}
-        own = parse_json(member.data, self.reading.limits.max_nesting)
-        if not isinstance(own, dict):
-            return {"source_json": own}
-        ours = {"identity", "identity_name", "source_key", "images", "source_json"}
-        clashing = {name: value for name, value in own.items() if name in ours and value != entry.get(name, ...)}
-        return {name: value for name, value in own.items() if name not in ours} | (
-            {"source_json": clashing} if clashing else {}
-        )
+def _then_raising(members: list[tars.TarMember], fault: str | None) -> Iterator[tars.TarMember]:
+    yield from members
+    if fault:
+        raise DataError(fault)
 
 
-def expand(pattern: str, suffixes: tuple[str, ...] = TAR_SUFFIXES) -> list[str]:
-    path = Path(os.path.expanduser(pattern))
-    if not is_url(pattern) and os.path.isdir(path):
-        return sorted(
-            str(file) for file in path.iterdir() if file.name.lower().endswith(suffixes) and file.name[0] != "."
-        )
-    if os.path.exists(path):
-        return [str(path)]
-    try:
-        locations = list(braceexpand(pattern, escape=False))
-    except ValueError:
-        raise ShardfeedError("The pattern's braces are not balanced. Write it like 'train-{0000..0127}.tar'.") from None
-    if is_url(pattern) or pattern.startswith("pipe:"):
-        return locations
-    return [
-        name for each in locations for name in (sorted(glob.glob(os.path.expanduser(each))) if "*" in each else [each])
+def _take_class_folders(catalog: Catalog, entries: pa.Table, empty_folders: set[str]) -> None:
+    """The identity is the first folder in which the samples differ, so the folder that was packed is passed over."""
+    folders = pc.replace_substring_regex(entries["source_key"], "[^/]*$", "")
+    if len(distinct := folders.unique().to_pylist()) < 2:
+        return
+    start = common_folder(distinct)
+
+    def class_of(folder: str) -> str | None:
+        return unicodedata.normalize("NFC", folder.removeprefix(start).partition("/")[0]) or None
+
+    classes = pa.array(map(class_of, distinct), pa.string()).take(pc.index_in(folders, pa.array(distinct)))
+    empty = [
+        name for each in empty_folders if each.startswith(start) and (name := class_of(each)) and not is_hidden(name)
     ]
-
-
-def field_of(suffix: str, taken: set[str]) -> tuple[str, str]:
-    """`jpg` is the field `image`, `left.jpg` is `left`, and `txt` is `txt`."""
-    stem, _, extension = suffix.rpartition(".")
-    extension = re.sub("[^a-z0-9]", "", extension)[:16] or "bin"
-    if suffix == METADATA:
-        return METADATA, extension
-    name = re.sub("[^a-z0-9]", "_", stem)[:28] or ("image" if extension in EXTENSIONS else extension)
-    name = name if name[0].isalpha() else f"m{name}"
-    if name in taken or name in RESERVED or (name == "image" and extension not in EXTENSIONS):
-        name = f"{name}_{extension}"
-    return (f"{name[:42]}_{len(taken)}" if name in taken else name), extension
+    with_classes(catalog, entries.drop_columns("_identity").append_column("_identity", classes), empty)
+    if classes.null_count:
+        catalog.warnings.append(f"{classes.null_count:,} images lie beside the class folders, and get no identity.")

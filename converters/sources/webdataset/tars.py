@@ -67,7 +67,7 @@ def is_compressed(file: StoredFile) -> bool:
 
 
 def members_of(file: StoredFile) -> Iterator[TarMember]:
-    """All but folders. Raises `DataError` where the archive stops making sense: `tarfile` would just end there."""
+    """A folder's name ends in a slash. Raises `DataError` where the tar stops making sense; `tarfile` just ends."""
     file.seek(0)
     for member in walk(file.buffered()):
         yield member._replace(fault=CUT) if member.offset + member.size > file.stat.size else member
@@ -85,7 +85,9 @@ def walk(reader: Any) -> Iterator[TarMember]:
             position = tar.offset
             if member.isreg() and not member.issparse():
                 yield TarMember(member.name, member.offset_data, member.size)
-            elif not member.isdir():
+            elif member.isdir():
+                yield TarMember(f"{member.name}/", 0, 0)
+            else:
                 yield TarMember(member.name, 0, 0, "it is a link or a special file")
         reader.seek(position)
     except (tarfile.TarError, ValueError, OverflowError, LookupError, RecursionError) as error:

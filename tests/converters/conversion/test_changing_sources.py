@@ -10,7 +10,7 @@ import torch
 
 import shardfeed as sf
 from shardfeed.converters.conversion.shard_task import ShardTask
-from shardfeed.converters.index import adopt as adopting
+from shardfeed.converters.index import assemble as adopting
 from tests.observe import files_of
 from tests.recordings import LABELS, write_recording
 from tests.scenes import write_scenes
@@ -106,8 +106,8 @@ def test_other_labels_in_a_bucket_stop_it_at_the_first_record(tmp_path, monkeypa
 
 
 def test_index_notices_it_too(tmp_path, monkeypatch):
-    tar, adopt = write_tar(tmp_path / "0.tar", IMAGES), adopting._adopt
-    monkeypatch.setattr(adopting, "_adopt", lambda *arguments: replace(tar) or adopt(*arguments))
+    tar, adopt = write_tar(tmp_path / "0.tar", IMAGES), adopting.scan_shard
+    monkeypatch.setattr(adopting, "scan_shard", lambda *arguments: replace(tar) or adopt(*arguments))
     with pytest.raises(sf.ShardfeedError, match="0.tar changed while"):
         sf.index(tar, tmp_path / "out", workers=0)
     assert not (tmp_path / "out").exists()

@@ -8,7 +8,7 @@ import pytest
 from torchvision.datasets import ImageFolder
 
 import shardfeed as sf
-from tests.observe import by_source_key
+from tests.observe import by_source_key, column, whole_batch
 from tests.sources import jpeg, write_files
 
 
@@ -64,3 +64,24 @@ def test_another_pickle_is_no_verification_set(tmp_path):
     (tmp_path / "x.bin").write_bytes(pickle.dumps(([jpeg(0)], [True])))
     with pytest.raises(sf.ShardfeedError, match="2P images and P flags"):
         sf.convert(tmp_path / "x.bin", tmp_path / "out")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_text_file_beside_an_image_is_its_caption(convert, tmp_path, caplog, encoding):
+    files = {
+        "a.jpg": jpeg(0),
+        "a.txt": "café\r\nau lait\r\n".encode(encoding),
+        "b.png": jpeg(1),
+        "b.png.txt": "",
+        "c.jpg": jpeg(2),
+    }
+    data = convert(write_files(tmp_path / "in", files))
+    assert whole_batch(data)["txt"] == ["café\nau lait", "", None] and bool(caplog.text) == (encoding == "cp1252")
+
+
+def test_aligned_folders_pair_by_stem_and_by_class_name(convert, tmp_path):
+    write_files(tmp_path / "low", {"bee/0.jpg": jpeg(0, 8), "cat/0.jpg": jpeg(1, 8)})
+    write_files(tmp_path / "high", {"ant/0.png": jpeg(2), "bee/0.png": jpeg(0), "cat/0.PNG": jpeg(1)})
+    data = convert({"lr": "low", "hr": "high"}, on_error="skip")
+    assert column(data, "label") == {"bee/0.jpg": 0, "cat/0.jpg": 1}
+    assert by_source_key(tmp_path / "out")["cat/0.jpg"]["hr.jpg"] == jpeg(1)

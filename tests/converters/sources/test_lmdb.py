@@ -115,3 +115,14 @@ def test_a_cut_file_is_an_error_not_a_signal(tmp_path, kept):
     os.truncate(data, 100 + int(data.stat().st_size * kept))
     result = shardfeed("convert", tmp_path / "db", tmp_path / "out", check=False)
     assert result.returncode == 1 and "opy it again" in result.stderr
+
+
+def test_textzoom_and_further_keys_are_no_damage(convert, tmp_path, caplog):
+    items = {"num-samples": b"40", "readme": b"Hello"}
+    for n in range(1, 41):
+        items |= {f"image_lr-{n:09d}": jpeg(n, 8), f"image_hr-{n:09d}": jpeg(n, 16), f"label-{n:09d}": b"word"}
+        items |= {f"wh-{n:09d}": b"16_16", f"imagepath-{n:09d}": b"%d.jpg" % n}
+    data = convert(write_lmdb(tmp_path / "in", items))
+    sample = by_source_key(tmp_path / "out")["image-000000007"]
+    assert (sample["image_lr.jpg"], sample["image_hr.jpg"], sample["txt"]) == (jpeg(7, 8), jpeg(7, 16), b"word")
+    assert len(data) == 40 and sample["json"]["imagepath"] == "7.jpg" and "left out: 'readme'" in caplog.text

@@ -20,7 +20,7 @@ FORMS = {
 @pytest.mark.parametrize(("extension", "form"), [(e, form) for e, forms in FORMS.items() for form in forms], ids=str)
 def test_every_form_decodes_to_pillows_rgb(photo, extension, form):
     data = encoded(photo, form[0], form[1], **form[2])
-    assert images.validate(data, LIMIT) == (extension, 220, 180)
+    assert images.validate(data, LIMIT)[:3] == (extension, 220, 180)
     assert np.array_equal(images.decode(data), pillow_pixels(data))
 
 
@@ -33,7 +33,7 @@ def test_exif_orientation_and_thumbnails_are_ignored(photo):
     exif = Image.Exif()
     exif[0x0112] = 6
     data = encoded(photo, exif=exif, comment=jpeg(0))
-    assert images.validate(data, LIMIT) == ("jpg", 220, 180)
+    assert images.validate(data, LIMIT)[:3] == ("jpg", 220, 180)
     assert images.decode(data).shape == (180, 220, 3)
 
 
@@ -44,7 +44,7 @@ def test_sixteen_bit_grey_is_scaled_not_clipped():
 
 def test_stray_bytes_between_markers_are_tolerated():
     data = jpeg(1)[:20] + b"ab" + jpeg(1)[20:]
-    assert images.validate(data, LIMIT) == ("jpg", 48, 48)
+    assert images.validate(data, LIMIT)[:3] == ("jpg", 48, 48)
     assert np.array_equal(images.decode(data), pillow_pixels(jpeg(1)))
 
 

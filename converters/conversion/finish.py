@@ -1,0 +1,56 @@
+"""What `convert` and `index` do alike once all samples are checked: the labels, and the warnings about fields."""
+
+import logging
+import re
+from collections import Counter
+from typing import Any
+
+from shardfeed.converters.catalog import identity_names
+from shardfeed.converters.labels.assign import declared_classes
+from shardfeed.converters.labels.classes import Classes
+from shardfeed.converters.options import Reading
+from shardfeed.converters.source import Catalog
+from shardfeed.kinds.table import KINDS
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.writer import WrittenShard
+
+_log = logging.getLogger("shardfeed")
+
+
+def labels_for_seal(catalog: Catalog, wanted: Integers | None, chosen: Classes | None) -> dict[str, Any]:
+    """`wanted` are the catalog's rows that were to be converted, and `chosen` the classes that an option gave."""
+    if classes := chosen or declared_classes(catalog, wanted):
+        return {"names": classes.table, "classes": classes.size}
+    return {"names": identity_names(catalog.entries)}
+
+
+class FieldCounts:
+    """How many samples have each field."""
+
+    def __init__(self) -> None:
+        self._samples, self._counts, self._optional = 0, Counter[str](), set[str]()
+
+    def add(self, part: WrittenShard) -> None:
+        self._samples += len(part.rows)
+        for name, field in part.fields.items():
+            self._counts[name] += len(part.rows) - part.rows[f"{name}_size"].null_count
+            if KINDS[field.kind].optional:
+                self._optional.add(name)
+
+    def check(self, reading: Reading) -> None:
+        before_resizing = {re.sub(r"(^|_)r\d+$", "", name) or "image" for name in self._counts}
+        if unknown := [name for name in reading.kind if name not in {*self._counts, *before_resizing}]:
+            raise ShardfeedError(
+                f"--kind names the field {unknown[0]!r}, but the source has {listed(self._counts)}. "
+                "Correct it, and pass --overwrite if shards have been written."
+            )
+        if sparse := [
+            name for name, count in self._counts.items() if count < self._samples and name not in self._optional
+        ]:
+            others = f", and some lack {listed(sparse[1:], 5)}" if sparse[1:] else ""
+            _log.warning(
+                f"{self._samples - self._counts[sparse[0]]:,} of {self._samples:,} samples lack the field "
+                f"{sparse[0]!r}{others}. Stages need every field that they decode: choose fields with "
+                "sf.Decode(fields=...), or samples with data.select(...)."
+            )

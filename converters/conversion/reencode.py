@@ -1,0 +1,74 @@
+"""Resizing, turning and re-encoding a sample's pictures, where the options ask for it."""
+
+import re
+
+import numpy as np
+
+from shardfeed.converters.options import Options, Reading
+from shardfeed.converters.source import Sample
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Array, Spatial
+from shardfeed.kinds.table import KINDS
+from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs.resampling import nearest, resize, size_with_short_side
+from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.format.fields import Member
+
+_RESOLUTION = re.compile(r"r\d+")
+
+
+def reencoded(sample: Sample, members: dict[str, Member], options: Options, reading: Reading) -> dict[str, Member]:
+    """`members` are the sample's, checked."""
+    result = {}
+    for field, member in members.items():
+        kind = KINDS[member.kind]
+        if not isinstance(sample.fields[field], bytes) or not kind.from_images:
+            if options.resize and isinstance(kind, Spatial) and not kind.fits_any_size:
+                raise ShardfeedError(f"--resize would part the images from their {member.kind}. Leave it out.")
+            result[field] = member
+        elif not options.resize or _is_largest(field, sample):
+            try:
+                result |= _versions(field, member, options, reading)
+            except DataError as error:
+                raise DataError(f"{field}: {error}" if len(members) > 1 else str(error)) from None
+    return result
+
+
+def _is_largest(field: str, sample: Sample) -> bool:
+    """Of a source's own resolutions, only the largest is resized."""
+    own = [int(name[1:]) for name in sample.fields if _RESOLUTION.fullmatch(name)]
+    return not _RESOLUTION.fullmatch(field) or int(field[1:]) == max(own)
+
+
+def _versions(field: str, member: Member, options: Options, reading: Reading) -> dict[str, Member]:
+    """A mask or depth keeps its values: it is resized to the nearest one, and stored without loss."""
+    photograph = member.kind == Image.name
+    orientation = 1 if reading.first_rules else images.orientation_of(member.data)
+    turning = options.exif_transpose and orientation != 1
+    if not (turning or options.resize or (photograph and options.reencodes)):
+        return {field: member}
+
+    pixels = images.decode(member.data) if photograph else images.decode_plane(member.data)
+    if turning:
+        pixels, orientation = images.upright(pixels, orientation), 1
+    if options.swap_rb and photograph:
+        pixels = np.ascontiguousarray(pixels[..., ::-1])
+    if options.square:
+        side = min(pixels.shape[:2])
+        pixels = pixels[(pixels.shape[0] - side) // 2 :, (pixels.shape[1] - side) // 2 :][:side, :side]
+
+    versions = {} if options.resize else {field: pixels}
+    for side in options.resize:
+        name = f"r{side}" if field == "image" or _RESOLUTION.fullmatch(field) else f"{field}_r{side}"
+        size = size_with_short_side(pixels.shape[0], pixels.shape[1], side)
+        images.check_pixels(size[1], size[0], reading.limits.max_pixels)
+        versions[name] = resize(pixels, *size, "lanczos") if photograph else nearest(pixels, *size)
+
+    usual = options.encode or (member.extension if member.extension in ("jpg", "webp") else "png")
+    extension = usual if photograph else "png" if pixels.itemsize <= 2 else "tiff"
+
+    def stored(version: Array) -> Member:
+        data = images.encode(version, extension, options.quality, orientation)
+        return Member(data, member.kind, extension, member.dtype, version.shape[1], version.shape[0])
+
+    return {name: stored(version) for name, version in versions.items()}

@@ -1,0 +1,64 @@
+"""The classes of a release: each identity's label, and how many labels there are."""
+
+import hashlib
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfeed.converters.text import read_list
+from shardfeed.shards.errors import ShardfeedError, quoted
+from shardfeed.shards.format import index
+from shardfeed.shards.release import Release
+from shardfeed.shards.storage.locations import Location, is_url
+from shardfeed.shards.storage.store import Store
+
+
+class Classes(NamedTuple):
+    """`table` has the columns of identities.parquet. Its counts are 0, so that all its rows stay in a release."""
+
+    table: pa.Table
+    size: int  # every label is below this
+
+    @classmethod
+    def of(cls, identities: object, labels: object, names: object, size: int) -> Self:
+        columns = [pa.array(identities, pa.int64()), pa.array(labels, pa.int32()), pa.array(names, pa.string())]
+        return cls(pa.table([*columns, np.zeros(len(columns[0]), np.int64)], index.IDENTITY_SCHEMA), size)
+
+    @classmethod
+    def in_order(cls, names: Mapping[int, str]) -> Self:
+        """Each identity's label is its rank."""
+        identities = sorted(names)
+        return cls.of(identities, range(len(names)), [names[identity] for identity in identities], len(names))
+
+    @classmethod
+    def of_release(cls, release: Release) -> Self:
+        identities, labels, names, _ = (column.combine_chunks() for column in release.identities.columns)
+        return cls.of(identities, labels, names, release.manifest.counts["classes"])
+
+    @classmethod
+    def at(cls, place: Location, store_at: Callable[[Location], Store], encoding: str | None) -> Self:
+        """A release, or a file with a class a line."""
+        path = Path(os.path.expanduser(place))
+        if is_url(os.fspath(place)) or path.is_dir():
+            return cls.of_release(Release(store_at(place)))
+        names = [unicodedata.normalize("NFC", line) for line in read_list(path, encoding)]
+        [(name, count)] = Counter(names).most_common(1)
+        if count > 1:
+            raise ShardfeedError(f"{path} lists the class {quoted(name)} {count} times. Give each its own name.")
+        return cls.in_order(dict(enumerate(names)))
+
+    @property
+    def texts(self) -> pa.Array:
+        """What each class is known by: its name, or else its number."""
+        return pc.coalesce(self.table["name"], self.table["identity"].cast(pa.string())).combine_chunks()
+
+    def digest(self) -> str:
+        rows = pa.table({"class": self.texts, "label": self.table["label"]}).sort_by("label")
+        return hashlib.sha256(f"{index.digest(rows)} {self.size}".encode()).hexdigest()

@@ -1,0 +1,71 @@
+"""Read-only web servers on loopback: a plain one, and one that answers as the Hugging Face Hub does."""
+
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+
+class WebServer(ThreadingHTTPServer):
+    """Serves `folder`, with ranges."""
+
+    request_queue_size = 256
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.folder, self.url, self.log = folder, f"http://127.0.0.1:{self.server_address[1]}", []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def answer(self, request):
+        """The status, the headers and the body."""
+        path = self.folder / unquote(urlsplit(request.path).path).lstrip("/")
+        if not path.is_file():
+            return 404, {}, b""
+        data, headers = path.read_bytes(), {"ETag": f'"{path.stat().st_mtime_ns}"'}
+        if not (match := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))):
+            return 200, headers, data
+        start, end = int(match[1]), min(int(match[2] or len(data)) + 1, len(data))
+        if start >= end:
+            return 416, {}, b""
+        return 206, headers | {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"}, data[start:end]
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+
+class Hub(WebServer):
+    """Has one private data set, and redirects requests for its files to the server `files`."""
+
+    def __init__(self, repository, revision, token, files):
+        super().__init__(None)
+        self.start, self.token, self.files = f"/datasets/{repository}/resolve/{revision}/", token, files
+
+    def answer(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.token}":
+            return 401, {}, b""
+        if not request.path.startswith(self.start):
+            return 404, {}, b""
+        return 302, {"Location": f"{self.files.url}/{request.path.removeprefix(self.start)}?Expires=4102444800"}, b""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        status, headers, body = self.server.answer(self)
+        self.server.log.append((self.command, self.path, len(body) * (self.command == "GET"), self.headers))
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        try:
+            self.wfile.write(body if self.command == "GET" else b"")
+        except ConnectionError:
+            self.close_connection = True
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
