@@ -39,6 +39,9 @@ class Checker:
             return replace(self, reading=replace(self.reading, kind={**said, **self.reading.kind})).members(
                 key, contents
             )
+        if len(contents) == 1 and isinstance(data := contents.get("image"), bytes):  # as most samples are
+            check_unpacked(len(data), self.reading.limits.max_record_size)
+            return {"image": self._image_file(key, "image", data, beside_others=False)}
         sizes = (
             len(c) if isinstance(c, bytes) else kind_called(c.kind).unpacked_size(c.data) for c in contents.values()
         )
@@ -59,8 +62,8 @@ class Checker:
         info = images.validate(data, reading.limits.max_pixels, needs_end_marker=reading.first_rules)
         if field in reading.kind:
             kind = self._declared_for_image(field, data)
-        elif reading.first_rules or (field == "image" and not info.deep):
-            kind = KINDS[Image.name]
+        elif (field == "image" and not info.deep) or reading.first_rules:
+            return Member(data, Image.name, info.extension, "uint8", info.width, info.height)
         elif isinstance(kind := kind_of_image(field, data, info), Image):
             _note_doubts_of_image(key, field, info, beside_others)
         dtype = "uint8" if isinstance(kind, Image) or not info.deep else None

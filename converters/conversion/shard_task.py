@@ -86,7 +86,7 @@ class ShardTask:
                 if isinstance(members, str):
                     damage.append(Damage(entry["source_key"], members))
                 elif isinstance(sample, Sample):
-                    writer.add(keys[place], members, _metadata(entry, sample, described) | _kinds(sample, members))
+                    writer.add(keys[place], members, _metadata(entry, sample, members, described))
                     kept[place] = True
         written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
         return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
@@ -132,25 +132,21 @@ def too_large(entry: Entry, limits: Limits) -> str | None:
     return f"it has {format_size(entry['size'])}; raise --max-record-size to keep it"
 
 
-def _metadata(entry: Entry, sample: Sample, columns: list[str]) -> dict[str, Any]:
+def _metadata(entry: Entry, sample: Sample, members: dict[str, Member], columns: list[str]) -> dict[str, Any]:
     metadata = {"identity": entry["identity"], "source_key": entry["source_key"]}
     for name in columns:
         metadata[name] = entry[name]
     for name, value in sample.metadata.items():
+        if name == KINDS_IN_JSON:
+            continue
         # A rebuilt index would take these for its own.
         metadata.setdefault(f"source_{name}" if name in ("group", "position", "identity_name") else name, value)
+    for field, member in members.items():
+        # Only an option or a rule has told this kind, and readers without the manifest must know it too.
+        if member.kind != Image.name and member.kind != getattr(sample.fields.get(field), "kind", None):
+            kind = as_declared(member.kind, member.extension in EXTENSIONS)
+            metadata[KINDS_IN_JSON] = {**metadata.get(KINDS_IN_JSON, {}), field: kind}
     return metadata
-
-
-def _kinds(sample: Sample, members: dict[str, Member]) -> dict[str, Any]:
-    """For KEY.json: what only an option or a rule has told, so that readers without the manifest know it too."""
-    given = sample.fields
-    kinds = {
-        field: as_declared(member.kind, member.extension in EXTENSIONS)
-        for field, member in members.items()
-        if member.kind != getattr(given.get(field), "kind", Image.name)
-    }
-    return {KINDS_IN_JSON: kinds} if kinds else {}
 
 
 def _digest(entry: Entry, sample: Sample | Damage) -> int:

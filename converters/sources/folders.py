@@ -52,8 +52,8 @@ class FolderSource:
         captions, others, other_count, names_digest = dict[bytes, str](), list[str](), 0, 0
         for path in walk(self.root):
             name = portable(path)
-            names_digest += self._digest(path)
-            if is_image_name(name):
+            names_digest += _digest(path) if (is_image := is_image_name(name)) or self._may_be_caption(name) else 0
+            if is_image:
                 try:
                     size = watch.size_of(os.path.join(self.root, path))
                     rows.add(name, size, os.fsencode(path), name.partition("/")[0] if "/" in name else None)
@@ -111,10 +111,7 @@ class FolderSource:
         return name.lower().endswith(_CAPTION) and not self.reading.first_rules
 
     def _names_digest(self) -> int:
-        return sum(map(self._digest, walk(self.root)))
-
-    def _digest(self, path: str) -> int:
-        return xxh3_64_intdigest(os.fsencode(path)) if is_image_name(path) or self._may_be_caption(path) else 0
+        return sum(_digest(path) for path in walk(self.root) if is_image_name(path) or self._may_be_caption(path))
 
 
 def walk(root: Path, inside: str = "", above: tuple[str, ...] = ()) -> Iterator[str]:
@@ -142,3 +139,7 @@ def is_image_name(name: str) -> bool:
 def portable(name: str) -> str:
     """The same text under any locale, and whether or not the file system decomposes accents."""
     return name if name.isascii() else unicodedata.normalize("NFC", as_text(os.fsencode(name)))
+
+
+def _digest(path: str) -> int:
+    return xxh3_64_intdigest(os.fsencode(path))

@@ -76,5 +76,5 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert os.path.exists(target), path
         assert not anchor or anchor in [
-            h.lower().replace(" ", "-") for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))
+            h.lower().replace(",", "").replace(" ", "-") for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))
         ]

@@ -75,6 +75,9 @@ class TableSource:
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
         store = FolderStore(self.root, self.retry)
         for entry in entries:
+            if "_fields" not in entry:
+                yield Sample({"image": read_file(store, entry["_path"], entry["size"])})
+                continue
             try:
                 image = read_file(store, entry["_path"], entry["size"] - sum(f["size"] for f in entry["_fields"]))
                 yield Sample(
@@ -120,7 +123,7 @@ class TableSource:
                 f"None of the files that {self.path} lists is in {root}, such as {quoted(columns[0][0].as_py())} "
                 f"({first.reason}). Say where relative paths start with --image-root."
             )
-        return rows.table(), pa.array(kept)
+        return rows.table().drop_columns([] if fields else ["_fields"]), pa.array(kept)
 
     def _field(self, name: str, cell: str, root: Path, watch: Watch) -> tuple[str, int, bytes | None, str]:
         """The cell is the value itself if it is JSON, or is text and names no .txt file. Else it is a path."""
