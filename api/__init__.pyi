@@ -1,9 +1,23 @@
 # The public names. `__init__.py` reads this list, and so do type checkers.
 from . import wds as wds
 from .converters.convert import convert as convert
+from .converters.destination.claim import OccupiedError as OccupiedError
 from .converters.index.adopt import index as index
+from .converters.results import DamagedSourceError as DamagedSourceError
 from .converters.source import Catalog as Catalog, Damage as Damage, Sample as Sample, Source as Source
 from .converters.verify import verify as verify
+from .converters.watch import SourceChangedError as SourceChangedError
+from .functions.derive import (
+    annotate as annotate,
+    append as append,
+    copy as copy,
+    merge as merge,
+    publish as publish,
+    remove as remove,
+    split as split,
+    subset as subset,
+)
+from .functions.inspect import bench as bench, diff as diff, info as info, preview as preview, report as report
 from .pipelines.batch import Batch as Batch
 from .pipelines.data.dataset import Dataset as Dataset
 from .pipelines.data.mix import mix as mix
@@ -36,13 +50,19 @@ from .pipelines.stages.per_group import PerGroup as PerGroup
 from .pipelines.stages.resize import Fit as Fit, Resize as Resize
 from .pipelines.stages.rotation import RandomRotation as RandomRotation
 from .pipelines.stages.zoom import RandomZoom as RandomZoom
+from .pipelines.workers.runner import StageError as StageError
 from .samplers.buckets import BucketSampler as BucketSampler
+from .samplers.custom.sampler import CustomSampler as CustomSampler
 from .samplers.dynamic.sampler import DynamicSampler as DynamicSampler
+from .samplers.lanes.clips import ClipSampler as ClipSampler
 from .samplers.lanes.sampler import LaneSampler as LaneSampler
 from .samplers.pk.sampler import PKSampler as PKSampler
 from .samplers.sequential import SequentialSampler as SequentialSampler
 from .samplers.shuffle import ShuffleSampler as ShuffleSampler
-from .shards.errors import ShardfeedError as ShardfeedError
+from .shards.errors import DataError as DataError, ShardfeedError as ShardfeedError
 from .shards.format.fields import Member as Member
+from .shards.reader import UnreadableError as UnreadableError
+from .shards.storage.retry import StorageError as StorageError
+from .shards.tools.verify import VerificationError as VerificationError
 
 __version__: str

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -74,6 +74,7 @@ def convert(
     storage_options: StorageOptions = None,
     attempts: int = 8,
     progress: bool | None = None,
+    _job: Callable[..., Conversion] = Conversion,
 ) -> Converted:
     """Convert `source` into a release at `out`, or finish a conversion that was begun there.
 
@@ -133,7 +134,7 @@ def convert(
     check_apart(store, inputs)  # before the source is listed, which can take long
     with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
         skip = on_error == "skip"
-        conversion = Conversion(source, store, reading, options, run, progress, inputs, skip, overwrite, classes)
+        conversion = _job(source, store, reading, options, run, progress, inputs, skip, overwrite, classes)
         return Converted.of(conversion.run())
 
 

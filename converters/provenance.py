@@ -36,20 +36,16 @@ def command(manifest: Manifest) -> str:
         parents = [f"RELEASE_{each[:12]}" for each in made["parents"]]
         places = [f"{name}={parent}" for name, parent in zip(recipe.get("names", []), parents, strict=False)] or parents
         outs = ["OUT" if n == recipe.get("part", 0) else f"OTHER_{n}" for n in range(len(recipe.get("fractions", [1])))]
-        options |= {name: f"LIST_{value[:12]}" for name, value in options.items() if name.endswith("_from") and value}
+        if recipe["command"] == "append":
+            places.append("SOURCE")
+            options = {n: v for n, v in _not_default(manifest, options).items() if n not in manifest.layout}
+        elif recipe["command"] != "annotate":
+            options |= {
+                name: f"LIST_{value[:12]}" for name, value in options.items() if name.endswith("_from") and value
+            }
         return _line([recipe["command"], *places, *outs], options)
 
-    defaults = {name: parameter.default for name, parameter in inspect.signature(convert).parameters.items()}
-    defaults |= {"shard_size": 10**8, "block_size": 2 * 10**6, "max_record_size": Limits().max_record_size}
-    format = made["source"]["format"]
-    options |= made.get("adopted", {}) | made.get("limits", {}) | manifest.layout
-    options |= {"on_error": "skip" if manifest.counts["skipped"] else "fail"}
-    options |= {"rules": None if options.get("rules") == RULES else options.get("rules", 1)}
-    if digest := options.get("classes_from"):
-        options["classes_from"] = f"CLASSES_{digest[:12]}"
-    options["kind"] = [f"{field}={kind}" for field, kind in options.get("kind", {}).items()] or None
-    options |= {"format": "frames"} if format == "frames" else {}
-    options = {name: value for name, value in options.items() if value != defaults.get(name)}
+    format, options = made["source"]["format"], _not_default(manifest, options)
     if manifest.adopted:
         return _line(["index", "SHARDS", "OUT"], options)
     sources = [f"{name}=SOURCE_{name.upper()}" for name in format] if isinstance(format, dict) else ["SOURCE"]
@@ -67,7 +63,7 @@ def check_source(
 ) -> None:
     """Convert the source again, writing nothing, and compare every member's checksum and every column."""
     manifest = release.manifest
-    if manifest.adopted or "source" not in manifest.made:
+    if manifest.adopted or "source" not in manifest.made or "parents" in manifest.made:
         raise ShardfeedError("Only a converted release has a source to compare with. Check its parent, or its shards.")
     recipe, format = manifest.made["recipe"], manifest.made["source"]["format"]
     settings: dict[str, Any] = {name: recipe[name] for name in Options.__annotations__ if name in recipe}
@@ -97,6 +93,22 @@ def check_source(
         if recipe.get("codecs", codec_versions()) != codec_versions():
             advice += f" Its images were encoded with {recipe['codecs']}; other versions may give other bytes."
         raise VerificationError(problems, sorted({key for keys in differing.values() for key in keys}), advice)
+
+
+def _not_default(manifest: Manifest, options: dict[str, Any]) -> dict[str, Any]:
+    """Of a conversion's options."""
+    made = manifest.made
+    defaults = {name: parameter.default for name, parameter in inspect.signature(convert).parameters.items()}
+    defaults |= {"shard_size": 10**8, "block_size": 2 * 10**6, "max_record_size": Limits().max_record_size}
+    format = made["source"]["format"]
+    options |= made.get("adopted", {}) | made.get("limits", {}) | manifest.layout
+    options |= {"on_error": "skip" if manifest.counts["skipped"] else "fail"}
+    options |= {"rules": None if options.get("rules") == RULES else options.get("rules", 1)}
+    if digest := options.get("classes_from"):
+        options["classes_from"] = f"CLASSES_{digest[:12]}"
+    options["kind"] = [f"{field}={kind}" for field, kind in options.get("kind", {}).items()] or None
+    options |= {"format": "frames"} if format == "frames" else {}
+    return {name: value for name, value in options.items() if value != defaults.get(name)}
 
 
 def _line(arguments: list[str], options: dict[str, Any]) -> str:

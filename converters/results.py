@@ -1,6 +1,7 @@
 """What a command that makes a release returns, or raises for bad records."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from shardfeed.shards.errors import DataError, shortened
 from shardfeed.shards.format.manifest import Manifest
@@ -39,7 +40,7 @@ class AllDamagedError(DamagedSourceError, NothingLeftError):
 
 @dataclass(frozen=True)
 class Converted:
-    """What `convert` or `index` made."""
+    """The release that a command made or checked."""
 
     release_id: str
     samples: int
@@ -53,3 +54,10 @@ class Converted:
         counts, size = manifest.counts, sum(file.size for file in (*manifest.shards, *manifest.files))
         samples, identities, skipped = counts["samples"], counts["identities"], counts["skipped"]
         return cls(manifest.release_id, samples, identities, len(manifest.shards), size, skipped)
+
+
+@dataclass(frozen=True)
+class Removed(Converted):
+    """What `remove` made. `removed` has the key, source key and identity of each sample that it lacks."""
+
+    removed: list[dict[str, Any]]

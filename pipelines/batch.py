@@ -14,7 +14,7 @@ from shardfeed.pipelines.pixels.lazy import Change, LazyPictures
 from shardfeed.samplers.plan import Layout
 from shardfeed.shards.errors import ShardfeedError, listed
 
-from .trace import each_sample
+from .trace import current_trace, each_sample
 
 Fields = str | Sequence[str] | None  # None stands for all that apply
 
@@ -35,6 +35,8 @@ class Batch(dict[str, Any]):
         self.epoch = self.step = 0
         self.layout = _NO_LAYOUT
         self.sizes: dict[str, list[Size]] = {}  # of pictures before decoding, and of those that boxes follow
+        self.original_sizes: list[Size] = []  # of each sample's first picture, as it is stored
+        self.supplied: frozenset[str] = frozenset()  # the entries that come from the data or the sampler
         self.ignore: dict[str, int] = {}  # for masks: the value of what a stage pads
 
     @property
@@ -48,10 +50,19 @@ class Batch(dict[str, Any]):
             if isinstance(value, LazyPictures):
                 self[name] = [image if image.flags.writeable else image.copy() for image in value]
 
+    def add(self, name: str, value: Any) -> None:
+        """A stage's own entry, which must not take the place of a field or a column."""
+        self.check_free(name, current_trace().stage)
+        self[name] = value
+
+    def check_free(self, name: str, who: str) -> None:
+        if name in self.supplied and name in self:
+            raise name_clash(name, who)
+
     def note(self, name: str, values: NDArray[Any]) -> None:
         """Where groups last for several steps, tell the trainer what a stage drew for each. One value a sample."""
         if self.layout.lasting and self.layout.shape:
-            self[name] = np.ascontiguousarray(values[:: self.layout.shape[1]])
+            self.add(name, np.ascontiguousarray(values[:: self.layout.shape[1]]))
             self.layout = self.layout._replace(of_groups=self.layout.of_groups | {name})
 
     def fields_of(self, kind: type[Kind]) -> list[str]:
@@ -123,7 +134,16 @@ class Batch(dict[str, Any]):
         batch = Batch(entries)
         batch.kinds, batch.encoded, batch.sizes = dict(self.kinds), dict(self.encoded), self.sizes
         batch.epoch, batch.step, batch.layout, batch.ignore = self.epoch, self.step, self.layout, self.ignore
+        batch.supplied, batch.original_sizes = self.supplied, self.original_sizes
         return batch
+
+
+def name_clash(name: str, who: str) -> ShardfeedError:
+    return ShardfeedError(
+        f"{who} adds {name!r} to the batch, but a field or a column has that name. Rename a field with "
+        f'sf.Decode(rename={{"{name}": "my_{name}"}}), or ask for a copy of a column that is made with '
+        f'data.with_columns(my_{name}=data.index["{name}"]).'
+    )
 
 
 def chosen_samples(count: int, where: NDArray[np.bool_] | None) -> Sequence[int]:

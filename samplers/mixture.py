@@ -15,18 +15,19 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 
 class Mixture(NamedTuple):
-    """Each part is a stretch of rows."""
+    """Each part is a stretch of stored rows. `stored` has those of a view's rows."""
 
     names: list[str]
     weights: Floats
     starts: Integers
+    stored: Integers | None = None
 
     def weighted(self, amounts: Integers | Floats, rows: Integers, total: int = 1, most: float = np.inf) -> Floats:
         """Scale the amounts of some items so that each part has its share of `total`, and no item more than `most`.
 
         `rows` has a row of each item.
         """
-        parts = np.searchsorted(self.starts, rows, side="right") - 1
+        parts = np.searchsorted(self.starts, rows if self.stored is None else self.stored[rows], side="right") - 1
         present = np.bincount(parts, amounts, len(self.names)) > 0
         if not (weights := self.weights * present).any():
             raise ShardfeedError("No release that has a weight has a sample to show. Check the weights.")
@@ -38,12 +39,19 @@ class Mixture(NamedTuple):
                     f"{self.names[part]!r} has {len(own):,} identities, too few to fill its share of a step with "
                     "different ones. Lower its weight, or p."
                 )
-            while len(own):
-                result[own] = amounts[own] * (share / amounts[own].sum())
-                if not (full := result[own] > most).any():
-                    break
-                result[own[full]], share, own = most, share - most * full.sum(), own[~full]
+            result[own] = scaled(amounts[own], share, most)
         return result
+
+
+def scaled(amounts: Integers | Floats, total: float, most: float) -> Floats:
+    """Scaled to add up to `total`. What would be more than `most` is cut, and the others make up for it."""
+    result, own = np.zeros(len(amounts)), np.flatnonzero(amounts)
+    while len(own):
+        result[own] = amounts[own] * (total / amounts[own].sum())
+        if not (full := result[own] > most).any():
+            break
+        result[own[full]], total, own = most, total - most * full.sum(), own[~full]
+    return result
 
 
 def apportion(amounts: Integers | Floats, total: int, seed: int, epoch: int) -> Integers:

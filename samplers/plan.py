@@ -1,6 +1,6 @@
 """What a sampler is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -13,13 +13,15 @@ from .randomness import Integers
 
 # Part of every loader state. A change that alters an existing plan or draw must raise it, and keep the old rule
 # for the states that name it.
-PLAN_VERSION = 1
+PLAN_VERSION = 2  # docs/format.md says how the versions differ
 
 
 class Columns(Protocol):
     """The index of the samples to plan over. Rows count from 0 to `len() - 1`, in stored order."""
 
-    name: str  # for messages
+    @property
+    def name(self) -> str:
+        """For messages."""
 
     @property
     def kinds(self) -> Mapping[str, str]:
@@ -36,7 +38,13 @@ class Columns(Protocol):
     def mixture(self) -> Mixture | None:
         """Where several releases are mixed by weight."""
 
+    @property
+    def num_classes(self) -> int: ...
+
     def __len__(self) -> int: ...
+
+    def codes(self, column: str) -> Integers:
+        """A number from 0 for each value of a column of any type."""
 
     def __contains__(self, column: str) -> bool: ...
 
@@ -60,7 +68,7 @@ class Layout(NamedTuple):
     blank: NDArray[np.bool_] | None = None  # padding: it has its row's size, but nothing is read for it
     lasting: bool = False  # groups go on over several steps, and so do their draws
     backwards: NDArray[np.bool_] | None = None  # samples that are played backwards in time
-    hidden: frozenset[str] = frozenset()  # entries that only the stages see
+    hidden: Collection[str] = ()  # entries that only the stages see
 
 
 @dataclass(frozen=True)
@@ -115,6 +123,8 @@ class Plan:
     field_rows: Mapping[str, Integers] = field(default_factory=dict)
     window: Window | None = None
     left_out: Mapping[str, int] = field(default_factory=dict)  # as in `Coverage`
+    digest: str | None = None  # of the steps, where the sampler's settings do not decide them; states hold it
+    per_rank: bool = False  # the steps are this rank's alone
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -144,10 +154,20 @@ class Plan:
 @runtime_checkable
 class Sampler(Protocol):
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
-        """The epoch's global steps. Their number must not depend on `seed` or `epoch`."""
+        """The epoch's global steps. Unless the sampler is `UsersSteps`, their number depends on no seed or epoch."""
 
     def settings(self, world_size: int) -> dict[str, Any]:
         """All that the plan depends on, as JSON values. A state resumes wherever these are equal."""
+
+
+@runtime_checkable
+class UsersSteps(Sampler, Protocol):
+    """A sampler whose steps come from the user's own code, which must not run before an epoch starts."""
+
+    def plan_for(self, columns: Columns, seed: int, epoch: int, rank: int, world_size: int) -> Plan: ...
+
+    def known_length(self) -> int | None:
+        """The number of steps, if that can be told without running the user's code."""
 
 
 def _distinct(labels: Integers) -> int:

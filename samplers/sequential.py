@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardfeed.shards.errors import check_choice, check_integer
+from shardfeed.samplers.listed import ListedPlan
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 
 from .plan import Columns, Plan
 from .randomness import Integers
@@ -16,12 +17,14 @@ class SequentialSampler:
     """Each sample once across all ranks, for evaluation: in stored order, or with `order="source"` in the source's.
 
     The last step is filled with repeats, which `batch["valid"]` marks False. `first=n` stops after n samples.
+    With `pad=False` it is short instead. So that no rank is left without a sample, it may take from the one before.
     """
 
     batch_size: int
     first: int | None = None
     _: KW_ONLY
     order: Literal["stored", "source"] = "stored"
+    pad: bool = True
 
     def __post_init__(self) -> None:
         check_integer("batch_size", self.batch_size)
@@ -30,7 +33,8 @@ class SequentialSampler:
             check_integer("first", self.first)
 
     def settings(self, world_size: int) -> dict[str, Any]:
-        return {"global batch size": self.batch_size * world_size, "first": self.first, "order": self.order}
+        settings = {"global batch size": self.batch_size * world_size, "first": self.first, "order": self.order}
+        return settings | ({} if self.pad else {"pad": False})
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
         count = min(len(columns), self.first or len(columns))
@@ -39,4 +43,15 @@ class SequentialSampler:
         rows[count:] = count - 1
         if self.order == "source":
             rows = columns.source_order()[rows]
-        return Plan(columns, rows.reshape(-1, width), valid_count=count)
+        if self.pad:
+            return Plan(columns, rows.reshape(-1, width), valid_count=count)
+        starts = np.append(np.arange(0, count, width), count)
+        if taken := max(world_size - int(count - starts[-2]), 0):
+            if len(starts) == 2 or width - taken < world_size:
+                raise ShardfeedError(
+                    f"pad=False leaves some of the {world_size} ranks without a sample in the last step of {count:,}. "
+                    'Leave it out, and drop the padding by batch["valid"].'
+                )
+            starts[-2] -= taken
+        digest = f"the last step has {count - starts[-2]} samples" if taken else None
+        return ListedPlan(columns, rows[:count], valid_count=count, starts=starts, digest=digest)

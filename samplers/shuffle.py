@@ -1,6 +1,5 @@
 """Shuffled rows."""
 
-import hashlib
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from shardfeed.samplers.weights import checked_weights, weights_setting
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
 from .leftovers import taking_part
@@ -27,6 +27,9 @@ class ShuffleSampler:
     `replacement=True` draws each place independently. `weights` sets the odds: one number a sample, the name of an
     index column, or "balanced" for equal odds for each identity.
 
+    `repeats` is DeiT's repeated augmentation: a step shows each of its samples so many times, on different ranks if
+    there are enough. An epoch keeps its length, so the samples take turns over that many epochs.
+
     With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
     data larger than the cache is fetched once an epoch.
     """
@@ -37,12 +40,17 @@ class ShuffleSampler:
     replacement: bool = False
     weights: ArrayLike | str | None = field(default=None, repr=False)
     drop_last: bool = True
+    repeats: int = 1
     window: int | str | None = None
     streams: int | None = None
 
     def __post_init__(self) -> None:
         check_integer("batch_size", self.batch_size)
         Windowing.of(self.window, self.streams)
+        if check_integer("repeats", self.repeats) > 1 and (self.window or not self.drop_last):
+            raise ShardfeedError(
+                "repeats needs full steps that all ranks draw together. Leave out window and drop_last."
+            )
         if self.batches is not None:
             check_integer("batches", self.batches)
         if self.weights is not None and not self.replacement and self.batches is None:
@@ -51,15 +59,13 @@ class ShuffleSampler:
             )
 
     def settings(self, world_size: int) -> dict[str, Any]:
-        weights = self.weights
-        if weights is not None and not isinstance(weights, str):
-            weights = "sha256:" + hashlib.sha256(np.asarray(weights, "<f8").tobytes()).hexdigest()[:16]
         return {
             "global batch size": self.batch_size * world_size,
             "batches": self.batches,
             "replacement": self.replacement,
-            "weights": weights,
+            "weights": weights_setting(self.weights),
             "drop_last": self.drop_last,
+            **({"repeats": self.repeats} if self.repeats > 1 else {}),
             **Windowing.settings(self.window, self.streams, world_size),
         }
 
@@ -72,6 +78,10 @@ class ShuffleSampler:
                 f"batch_size={self.batch_size} on {world_size} rank(s) needs {width:,} samples a step, but "
                 f"{columns.name} has {len(columns):,}. Lower batch_size, or pass drop_last=False."
             )
+        if self.repeats > 1:
+            distinct = -(-width // self.repeats)
+            drawn = narrowed(self._draw(columns, steps * distinct, seed, epoch), len(columns))
+            return Plan(columns, np.tile(drawn.reshape(steps, distinct), self.repeats)[:, :width])
         count = len(columns) if padded else steps * width
         rows = narrowed(self._draw(columns, count, seed, epoch), len(columns))
         window = None
@@ -113,18 +123,7 @@ class ShuffleSampler:
         if isinstance(given, str) and given == "balanced":
             classes = columns["label"] + 1  # samples with no identity count as one more
             given = 1 / np.bincount(classes)[classes]
-        try:
-            weights = np.asarray(columns[given] if isinstance(given, str) else given, np.float64)
-        except (TypeError, ValueError):
-            raise ShardfeedError('weights must be numbers, the name of a column of numbers, or "balanced".') from None
-        if weights.shape != (len(columns),):
-            raise ShardfeedError(
-                f"weights has the shape {weights.shape}, but {columns.name} has {len(columns):,} samples. "
-                "Give one weight a sample, in the order of data.index."
-            )
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.max() > 0):
-            raise ShardfeedError("weights must be finite, none negative or null, and not all zero.")
-        return weights
+        return checked_weights(given, columns)
 
 
 def _weighted_without_replacement(weights: NDArray[np.float64], count: int, key: int) -> Integers:

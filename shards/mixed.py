@@ -6,9 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from shardfeed.shards.format import index
 from shardfeed.shards.format.fields import METADATA, Field
@@ -31,6 +33,11 @@ class MixedRelease(Release):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MixedRelease, (self.parts,)
+
+    @cached_property
+    def firsts(self) -> NDArray[np.int64]:
+        """Each part's first row."""
+        return np.cumsum([0, *(part.manifest.counts["samples"] for part in self.parts.values())])[:-1]
 
     @cached_property
     def identities(self) -> pa.Table:
@@ -87,7 +94,9 @@ def _manifest(parts: Mapping[str, Release]) -> Manifest:
         release_id=digest,
         counts={name: sum(each.counts[name] for each in manifests) for name in manifests[0].counts},
         fields=fields,
-        columns={},
+        columns={
+            n: kind for n, kind in manifests[0].columns.items() if all(m.columns.get(n) == kind for m in manifests)
+        },
         layout={name: min(each.layout[name] for each in manifests) for name in manifests[0].layout},
         made={},
         skipped=[],

@@ -90,6 +90,14 @@ def faces(faces_path):
 
 
 @pytest.fixture(scope="session")
+def annotated(faces):
+    """`faces` with added columns, and with labels that leave some samples out."""
+    rows, labels = np.arange(len(faces)), faces.index["label"].to_numpy()
+    data = faces.with_columns(camera=[f"c{row % 3}" for row in rows], score=labels % 4 + 0.5)
+    return data.with_labels(np.where(rows % 11, labels, -1))
+
+
+@pytest.fixture(scope="session")
 def pairs(tmp_path_factory):
     folder, sizes = tmp_path_factory.mktemp("pairs"), [1, 2, 3, 4, 5, 8, 9, 12]
     sources = {"lr": face_set(folder / "lr", sizes, side=16), "hr": face_set(folder / "hr", sizes, side=64)}

@@ -1,10 +1,12 @@
 """The commands that make a release of other data."""
 
-from typing import Annotated, Literal
+import inspect
+from typing import Annotated, Any, Literal
 
 import typer
 
 from shardfeed.converters.executors.startup import start_arrow_without_pandas
+from shardfeed.functions import DECIDED_BY_RELEASE
 
 from .arguments import (
     Attempts,
@@ -23,6 +25,7 @@ from .arguments import (
     OutArgument,
     Overwrite,
     Pattern,
+    ReleaseArgument,
     Rules,
     RunLength,
     StorageOption,
@@ -103,12 +106,41 @@ def convert(
     start_arrow_without_pandas()
     from shardfeed.converters.convert import convert
 
-    same |= {
-        "resolutions": numbers("--resolutions", resolutions),
-        "resize": numbers("--resize", resize),
-        "kind": kinds(kind),
-    }
-    show_made(convert(named_sources(sources), **same, storage_options=storage_options(storage), progress=True), as_json)
+    made = convert(named_sources(sources), **_parsed(same), storage_options=storage_options(storage), progress=True)
+    show_made(made, as_json)
+
+
+def append(release: str, sources: list[str], out: str, storage: list[str] | None, as_json: bool, **flags: Any) -> None:
+    """Make a release with more samples, rewriting no shard. The same name is the same identity.
+
+    The source and the options are those of convert. Images are resized and encoded as the release's were.
+
+    \b
+    Example:
+      shardfeed append v1/ more-photos/ v2/
+    """
+    start_arrow_without_pandas()
+    from shardfeed.functions.derive import append
+
+    given = _parsed({name: value for name, value in flags.items() if value != _FLAGS[name].default})
+    made = append(
+        release, named_sources(sources), out, **given, storage_options=storage_options(storage), progress=True
+    )
+    show_made(made, as_json)
+
+
+def _parsed(flags: dict[str, Any]) -> dict[str, Any]:
+    lists = {name: numbers(f"--{name}", flags[name]) for name in ("resolutions", "resize") if name in flags}
+    return flags | lists | ({"kind": kinds(flags["kind"])} if "kind" in flags else {})
+
+
+# Typer reads a command's flags from its signature: `append` has those of `convert` that a release leaves open.
+_FLAGS = {
+    "release": inspect.Parameter("release", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=ReleaseArgument),
+    **{name: flag for name, flag in inspect.signature(convert).parameters.items() if name not in DECIDED_BY_RELEASE},
+}
+append.__signature__ = inspect.Signature(list(_FLAGS.values()))  # type: ignore[attr-defined]
+append.__annotations__ = {name: flag.annotation for name, flag in _FLAGS.items()}
 
 
 def index(

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
+
+from shardfeed.converters.executors.startup import start_arrow_without_pandas
 
 from .arguments import (
     JsonOption,
@@ -19,10 +21,6 @@ from .arguments import (
     show_made,
     storage_options,
 )
-
-if TYPE_CHECKING:
-    from shardfeed.converters.derived.write import Deriving
-    from shardfeed.shards.format.manifest import Manifest
 
 _REMOVED_SHOWN = 20
 
@@ -56,11 +54,10 @@ def subset(
     Example:
       shardfeed subset faces/ large/ --min-samples 20 --where 'image_width>=112'
     """
-    from shardfeed.converters.derived.operations import subset
+    same = _keywords(locals())
+    from shardfeed.functions.derive import subset
 
-    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers, identities_from)
-    chosen = _entries(identity, identities_from)
-    _show(subset(parent, deriving, chosen, where or [], field or [], min_samples, max_samples), as_json)
+    show_made(subset(**same), as_json)
 
 
 def split(
@@ -82,16 +79,14 @@ def split(
     Example:
       shardfeed split faces/ train/ val/ --fractions 0.9,0.1
     """
-    from shardfeed.converters.derived.operations import split
-    from shardfeed.converters.results import Converted
+    same = _keywords(locals())
+    from shardfeed.functions.derive import split
 
     try:
-        shares = [float(share) for share in fractions.split(",")]
+        same["fractions"] = [float(share) for share in fractions.split(",")]
     except ValueError:
         raise typer.BadParameter("--fractions takes numbers such as 0.8,0.1,0.1") from None
-    places = [_deriving(out, storage, overwrite, workers) for out in outs]
-    made = split(opened(release, storage), places, shares, within_identities, seed)
-    parts = dict(zip(outs, map(Converted.of, made), strict=True))
+    parts = dict(zip(outs, split(**same), strict=True))
     lines = [
         f"{out}: {p.samples:,} samples of {p.identities:,} identities, id {p.release_id}" for out, p in parts.items()
     ]
@@ -112,13 +107,13 @@ def merge(
     Example:
       shardfeed merge web=faces/ lab=s3://bucket/lab all/
     """
-    from shardfeed.converters.derived.operations import merge
+    same = _keywords(locals())
+    from shardfeed.functions.derive import merge
 
-    named = {name: place for name, _, place in (text.partition("=") for text in releases) if place}
-    if len(named) < len(releases):
+    same["releases"] = {name: place for name, _, place in (text.partition("=") for text in releases) if place}
+    if len(same["releases"]) < len(releases):
         raise typer.BadParameter("each release needs a name of its own, as in web=faces/ lab=lab/")
-    parents = {name: opened(place, storage) for name, place in named.items()}
-    _show(merge(parents, _deriving(out, storage, overwrite, workers)), as_json)
+    show_made(merge(**same), as_json)
 
 
 def remove(
@@ -148,16 +143,12 @@ def remove(
     Example:
       shardfeed remove faces-v1/ faces-v2/ --identities-from requests.txt
     """
-    from shardfeed.converters.derived.operations import remove
-    from shardfeed.converters.derived.select import Keys
-    from shardfeed.converters.results import Converted
+    same = _keywords(locals())
+    from shardfeed.functions.derive import remove
 
-    lists = identities_from, keys_from, release_keys_from, source_keys_from
-    parent, deriving = opened(release, storage), _deriving(out, storage, overwrite, workers, *lists)
-    identities, *keys = map(_entries, (identity, key, release_key, source_key), lists)
-    manifest, removed = remove(parent, deriving, identities, Keys(*keys))
+    removed = (made := remove(**same)).removed
     if as_json:
-        return show(vars(Converted.of(manifest)) | {"removed": removed}, [])
+        return show_made(made, as_json)
     lines = [f"Removed {len(removed):,} sample(s):"]
     for sample in removed[:_REMOVED_SHOWN]:
         identity_text = "no identity" if sample["identity"] is None else f"identity {sample['identity']}"
@@ -165,7 +156,36 @@ def remove(
     if len(removed) > _REMOVED_SHOWN:
         lines.append(f"  and {len(removed) - _REMOVED_SHOWN:,} more, which --json lists")
     show(None, lines)
-    return _show(manifest, as_json)
+    return show_made(made, as_json)
+
+
+def annotate(
+    release: ReleaseArgument,
+    out: OutArgument,
+    table: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet.")],
+    on: Annotated[
+        str, typer.Option(metavar="COLUMN", help="What the table and the index are matched by.")
+    ] = "source_key",
+    identity_from: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The table's column of new identities.")
+    ] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The table's.  [default: detected]")] = None,
+    delimiter: Annotated[str | None, typer.Option(metavar="MARK", help="Between its cells, or tab.")] = None,
+    overwrite: Overwrite = False,
+    storage: StorageOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a release with new columns or cleaned labels from a table. No shard is rewritten.
+
+    \b
+    Example:
+      shardfeed annotate faces-v1/ faces-v2/ --table scores.parquet --on source_key
+    """
+    same = _keywords(locals())
+    start_arrow_without_pandas()
+    from shardfeed.functions.derive import annotate
+
+    show_made(annotate(**same), as_json)
 
 
 def copy(
@@ -186,12 +206,10 @@ def copy(
     Example:
       shardfeed copy faces/ s3://bucket/faces
     """
-    from shardfeed.converters.derived.copy import Copy
+    same = _keywords(locals())
+    from shardfeed.functions.derive import copy
 
-    _show(
-        Copy(opened(release, storage, shards), _deriving(out, out_storage or storage, overwrite, workers)).run(),
-        as_json,
-    )
+    show_made(copy(out_storage_options=storage_options(same.pop("out_storage")), **same), as_json)
 
 
 def publish(
@@ -212,36 +230,17 @@ def publish(
     Example:
       shardfeed publish faces/ --name Faces --version 1.0.0 --license CC-BY-4.0
     """
-    facts = {"name": name, "version": version, "license": license, "citation": citation, "description": description}
-    facts |= {"url": url, "date": date.date().isoformat() if date else None}
-    from shardfeed.converters.derived.publish import publish
+    same = {key: value for key, value in locals().items() if key != "storage"}
+    from shardfeed.functions.derive import publish
     from shardfeed.shards.format.manifest import PUBLISHED
 
     if not all(text.strip() for text in (name, version, license)):
         raise typer.BadParameter("--name, --version and --license must not be empty")
-    found = opened(release, storage)
-    publish(found, {key: text for key, text in facts.items() if text}, overwrite)
-    show(None, [f"Wrote {', '.join(PUBLISHED)} and SHA256SUMS in {found.store.where()}."])
+    publish(**same, storage_options=storage_options(storage))
+    show(None, [f"Wrote {', '.join(PUBLISHED)} and SHA256SUMS in {opened(release, storage).store.where()}."])
 
 
-def _deriving(
-    out: str, storage: list[str] | None, overwrite: bool, workers: int | None, *lists: Path | None
-) -> "Deriving":
-    from shardfeed.converters.derived.write import Deriving
-    from shardfeed.converters.source import Input
-    from shardfeed.shards.storage.locations import open_store
-
-    inputs = [Input(open_store(path)) for path in lists if path]
-    return Deriving(open_store(out, storage_options(storage)), overwrite, workers, progress=True, lists=inputs)
-
-
-def _entries(given: list[str] | None, file: Path | None) -> list[str]:
-    from shardfeed.converters.text import read_list
-
-    return [*(given or []), *(read_list(file) if file else [])]
-
-
-def _show(manifest: "Manifest", as_json: bool) -> None:
-    from shardfeed.converters.results import Converted
-
-    show_made(Converted.of(manifest), as_json)
+def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A command's own, as its function takes them."""
+    same = {name: value for name, value in arguments.items() if name not in ("storage", "as_json")}
+    return same | {"storage_options": storage_options(arguments["storage"]), "progress": True}

@@ -28,9 +28,10 @@ def info(release: ReleaseArgument, storage: StorageOption = None, as_json: JsonO
     Example:
       shardfeed info faces/
     """
-    from shardfeed.reports.summary import as_lines, summarise
+    from shardfeed.functions.inspect import info
+    from shardfeed.reports.summary import as_lines
 
-    summary = summarise(opened(release, storage))
+    summary = info(release, storage_options=storage_options(storage))
     show(summary if as_json else None, as_lines(summary))
 
 
@@ -87,10 +88,10 @@ def diff(
     Example:
       shardfeed diff faces-v1/ faces-v2/
     """
+    from shardfeed.functions.inspect import diff
     from shardfeed.reports.summary import diff_lines
-    from shardfeed.shards.tools.diff import diff
 
-    found = diff(opened(first, storage), opened(second, storage))
+    found = diff(first, second, storage_options=storage_options(storage))
     show(found if as_json else None, diff_lines(found))
 
 
@@ -111,13 +112,12 @@ def preview(
     Example:
       shardfeed preview faces/ --recipe face --out batch.png
     """
-    from shardfeed import Dataset
+    same = {name: value for name, value in locals().items() if name not in ("out", "storage")}
     from shardfeed.converters.destination.overlap import check_no_release_file
-    from shardfeed.reports.preview import preview
+    from shardfeed.functions.inspect import preview
 
     check_no_release_file(out, opened(release, storage))
-    data = Dataset(release, storage_options=storage_options(storage))
-    _save(out, preview(data, field, recipe, rows, columns, size, seed).save)
+    _save(out, preview(**same, storage_options=storage_options(storage)).save)
 
 
 def report(
@@ -165,15 +165,11 @@ def bench(
       shardfeed bench faces/ --k 4 --augment
       shardfeed bench s3://bucket/faces --k 4 --window 2GB
     """
-    from shardfeed import Dataset, Loader, PKSampler, ShuffleSampler
-    from shardfeed.reports.bench import as_lines, measure, usual_stages
+    same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
+    from shardfeed.functions.inspect import bench
+    from shardfeed.reports.bench import as_lines
 
-    data = Dataset(release, cache=cache, cache_size=cache_size, storage_options=storage_options(storage))
-    batch_size = min(batch_size, len(data))
-    pk = PKSampler(max(batch_size // k, 1), k, "samples", window=window) if k else None
-    sampler = pk or ShuffleSampler(batch_size, window=window)
-    loader = Loader(data, sampler, usual_stages(data, field or None, size, augment), workers=workers, device=device)
-    figures = measure(loader, seconds)
+    figures = bench(**same, storage_options=storage_options(storage))
     show(figures if as_json else None, as_lines(figures))
 
 

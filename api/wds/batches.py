@@ -88,17 +88,17 @@ class Staging:
         found = [members(sample, self._kinds) for sample in samples]
         batch.layout = getattr(samples, "layout", Layout(np.arange(len(samples)), np.arange(len(samples))))
         kinds = {name: kind for each in found for name, (kind, _) in each.items()}
-        for name in runner.fields({name: kind.name for name, kind in kinds.items()}, epoch):
+        for name, entry in runner.entries({name: kind.name for name, kind in kinds.items()}, epoch).items():
             values: list[Any] = [each[name][1] if name in each else None for each in found]
             kind = _one_kind(name, [each[name][0] for each in found if name in each], values)
             if isinstance(kind, Image) and all(value is not None for value in values):
                 values = list(map(as_pixels, values))
-                batch.sizes[name] = list(map(size_of, samples, values))
+                batch.sizes[entry] = list(map(size_of, samples, values))
             elif isinstance(kind, Picture):
                 values = [np.array(value) if isinstance(value, Pillow.Image) else value for value in values]
             if all(map(torch.is_tensor, values)) and (isinstance(kind, Spatial) or len({v.shape for v in values}) == 1):
                 values = list(map(_as_array, values))
-            batch[name], batch.encoded[name] = values, Encoded(name, kind)
+            batch[entry], batch.encoded[entry] = values, Encoded(name, kind)
         identities = [identity_of(sample, self._identity) for sample in samples]
         batch["identity"] = [-1 if identity is None else identity for identity in identities]
         return batch

@@ -171,6 +171,7 @@ class _Buffer:
     """The held samples as a sampler's `Columns`."""
 
     name, run_length, mixture = "the buffer", 1, None
+    num_classes = 0
     block_sizes: ClassVar[Any] = None
     kinds: ClassVar[Any] = None
 
@@ -189,6 +190,9 @@ class _Buffer:
 
     def __contains__(self, column: str) -> bool:
         return False
+
+    def codes(self, column: str) -> Integers:
+        return self[column]
 
     def texts(self, column: str, rows: Integers) -> list[str]:
         return [self._held[row].facts[column] for row in rows]

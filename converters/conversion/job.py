@@ -20,14 +20,14 @@ from shardfeed.converters.notes import warn_of
 from shardfeed.converters.options import Options, Reading
 from shardfeed.converters.progress import phase, run_jobs
 from shardfeed.converters.results import DAMAGE_SHOWN, AllDamagedError, DamagedSourceError
-from shardfeed.converters.source import Damage, Input, Source, narrowed
+from shardfeed.converters.source import Catalog, Damage, Input, Source, narrowed
 from shardfeed.converters.watch import SourceChangedError, watching
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.table import fields_of
 from shardfeed.shards.codecs.images import codec_versions
 from shardfeed.shards.errors import differences, listed
 from shardfeed.shards.format.index import as_numpy
-from shardfeed.shards.format.manifest import FORMAT, Manifest
+from shardfeed.shards.format.manifest import FORMAT, Manifest, shard_path
 from shardfeed.shards.format.seal import seal
 from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release
@@ -41,6 +41,8 @@ _log = logging.getLogger("shardfeed")
 
 
 class Conversion(Driver):
+    first_key = first_shard = 0  # what the new ones count from
+
     def __init__(
         self,
         source: Source,
@@ -57,7 +59,7 @@ class Conversion(Driver):
         self._source, self._options, self._reading, self._limits = source, options, reading, reading.limits
         self._executor, self._progress, self._skip_damage = executor, progress, skip_damage
         with phase("Listing the source", None, progress):
-            self._catalog, self._classes = labelled(source.catalog(), reading, classes)
+            self._catalog, self._classes = self._labelled(source.catalog(), classes)
         table = self._catalog.entries
         wanted = self._wanted = wanted_rows(table, options)
         if wanted is None:
@@ -70,7 +72,13 @@ class Conversion(Driver):
             recipe["classes_from"] = classes.digest()
         if options.reencodes or options.exif_transpose:
             recipe["codecs"] = codec_versions()
-        super().__init__(out, recipe, inputs, overwrite)
+        super().__init__(out, self._completed(recipe), inputs, overwrite)
+
+    def _labelled(self, catalog: Catalog, given: Classes | None) -> tuple[Catalog, Classes | None]:
+        return labelled(catalog, self._reading, given)
+
+    def _completed(self, recipe: dict[str, Any]) -> dict[str, Any]:
+        return recipe
 
     def run(self) -> Manifest:
         manifest = super().run()
@@ -144,7 +152,8 @@ class Conversion(Driver):
         rows = self._shards[number]
         taken = self._catalog.entries.take(rows)
         source = narrowed(self._source, taken)
-        return ShardTask(number, source, taken, rows, self._options, self._reading, self.destination)
+        path, ordinals = shard_path(self.first_shard + number), self.first_key + rows
+        return ShardTask(number, path, source, taken, ordinals, self._options, self._reading, self.destination)
 
     def _seal(self, source_digests: dict[int, int]) -> Manifest:
         damage, digest, samples, notes, fields = list(self._catalog.damage), 0, 0, [], FieldCounts()
@@ -170,18 +179,19 @@ class Conversion(Driver):
             return (part for part in parts if part.shard.samples)
 
         source = {"format": getattr(self._source, "format", "custom"), "digest": f"{digest % DIGEST_RANGE:032x}"}
+        made = {"shardfeed": version("shardfeed"), "source": source, "recipe": self.destination.recipe}
+        return self._sealed(written, made | {"limits": asdict(self._limits)}, damage)
+
+    def _sealed(
+        self, written: Callable[[], Iterable[WrittenShard]], made: dict[str, Any], damage: list[Damage]
+    ) -> Manifest:
         return seal(
             self.destination.create,
             written,
             **labels_for_seal(self._catalog, self._wanted, self._classes),
             run_length=self._options.run_length,
             block_size=self._options.block_size,
-            made={
-                "shardfeed": version("shardfeed"),
-                "source": source,
-                "recipe": self.destination.recipe,
-                "limits": asdict(self._limits),
-            },
+            made=made,
             skipped=[{"key": item.key, "reason": item.reason} for item in damage],
         )
 

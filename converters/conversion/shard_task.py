@@ -23,7 +23,6 @@ from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.codecs.images import EXTENSIONS
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format.fields import KINDS_IN_JSON, METADATA, Member
-from shardfeed.shards.format.manifest import shard_path
 from shardfeed.shards.format.writer import ShardWriter
 from shardfeed.shards.system.sizes import format_size
 
@@ -37,9 +36,10 @@ _HANDFUL_BYTES = 1 << 20
 @dataclass(frozen=True)
 class ShardTask:
     number: int
+    path: str
     source: Source
     entries: pa.Table
-    ordinals: Integers  # of the entries in the whole catalog
+    ordinals: Integers  # which give the keys
     options: Options
     reading: Reading
     destination: Destination
@@ -88,7 +88,7 @@ class ShardTask:
                 elif isinstance(sample, Sample):
                     writer.add(keys[place], members, _metadata(entry, sample, members, described))
                     kept[place] = True
-        written = writer.finish(shard_path(self.number), index_rows(self.entries, keys).filter(kept))
+        written = writer.finish(self.path, index_rows(self.entries, keys).filter(kept))
         return Receipt(written, damage, source_digest % DIGEST_RANGE, self.limits)
 
     def _read(self) -> Iterator[tuple[Entry, Sample | Damage]]:

@@ -62,7 +62,7 @@ class Copy(Driver):
 
         def copied(file: StoredFile) -> int:
             own = replace(destination, store=copy.copy(self.out))  # stores are not shared between threads
-            _copy_file(copy.copy(release.store), originals[file.sha256], own, file)
+            copy_file(copy.copy(release.store), originals[file.sha256], own, file)
             return getattr(file, "samples", 0)
 
         threads = ThreadPoolExecutor(self._deriving.workers or _AT_ONCE)
@@ -79,7 +79,7 @@ class Copy(Driver):
         return manifest
 
 
-def _copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:
+def copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:
     out, stored = destination.store, replace(file, path=destination.prefix + file.path)
 
     def fetch(scratch: IO[bytes]) -> None:

@@ -77,7 +77,11 @@ def remove(
     lists = {"identities_from": identities, "keys_from": keys.either}
     lists |= {"release_keys_from": keys.of_release, "source_keys_from": keys.of_source}
     operation = {"command": "remove", **{name: digest_of(each) for name, each in lists.items() if each}}
-    return _derivation(parent, deriving, pieces, operation).run(), select.described(parent, np.flatnonzero(gone))
+    classes = parent.identities  # one that has no sample would stay in the table, with its name
+    names = pc.coalesce(classes["name"], classes["identity"].cast(pa.string()))
+    classes = classes.filter(pc.invert(pc.is_in(names, pa.array(identities, pa.string()))))
+    made = Derivation(deriving, pieces, operation, classes, parent.manifest.counts["classes"]).run()
+    return made, select.described(parent, np.flatnonzero(gone))
 
 
 def split(

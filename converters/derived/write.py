@@ -50,7 +50,7 @@ class Deriving:
     out: Store
     overwrite: bool = False
     workers: int | None = None
-    progress: bool = False
+    progress: bool | None = False
     lists: Sequence[Input] = ()  # the files of identities or keys that the command reads
 
 

@@ -33,6 +33,10 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     store, manifest = release.store, release.manifest
     if manifest.adopted:
         raise ShardfeedError("These shards were adopted. Run `shardfeed index SHARDS OUT --overwrite` again.")
+    if manifest.made.get("recipe", {}).get("command") == "annotate":
+        raise ShardfeedError(
+            "The shards do not hold what was annotated. Run `shardfeed annotate` again with --overwrite."
+        )
     samples = {number: shard.samples for number, shard in enumerate(manifest.shards)}
 
     def job(number: int) -> Callable[[], tuple[WrittenShard, pa.Table]]:
@@ -56,7 +60,8 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     )
     if made.release_id != manifest.release_id:
         raise DataError(
-            f"The shards do not give this release's id. If its labels are not plain ranks, restore {IDENTITIES} first."
+            f"The shards do not give this release's id. If its labels are not plain ranks, restore {IDENTITIES} first. "
+            "If it descends from an annotated release, derive it again."
         )
     files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
     rebuilt = replace(manifest, files=files)

@@ -12,14 +12,13 @@ from shardfeed.converters.source import Catalog
 from shardfeed.converters.sources.listing import all_match
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
-from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.index import MOST_CLASSES, as_numpy
 
 from .classes import Classes
 from .doubts import warn_of_class_names
 from .pattern import apply_pattern
 
 NUMBER = r"^[0-9]{1,18}$"
-MOST_CLASSES = 100_000_000
 
 
 def labelled(catalog: Catalog, reading: Reading, given: Classes | None) -> tuple[Catalog, Classes | None]:
@@ -66,7 +65,7 @@ def _drop_minus_one(catalog: Catalog) -> None:
             "The identities are -1 and 1, and -1 stands for none. If they are two classes, write them as 0 and 1."
         )
     for name in ("identity", "identity_name")[: 1 + named]:
-        entries = _with(entries, name, pc.if_else(none, None, entries[name]))
+        entries = with_column(entries, name, pc.if_else(none, None, entries[name]))
     catalog.entries = entries
     catalog.classes = {number: name for number, name in catalog.classes.items() if name != "-1" and number != -1}
 
@@ -79,7 +78,7 @@ def _own_numbers(catalog: Catalog) -> Classes:
         if len(numbers.unique()) < len(numbers):
             raise ShardfeedError("Two classes have one number, as 7 and 007 do. Rename one, or leave --labels out.")
         places = pc.index_in(entries["identity"], known["identity"].combine_chunks())
-        catalog.entries = _with(entries, "identity", numbers.take(places))
+        catalog.entries = with_column(entries, "identity", numbers.take(places))
     lowest, highest = (each.as_py() for each in pc.min_max(numbers).values())
     if lowest < 0 or highest >= MOST_CLASSES:
         raise ShardfeedError(
@@ -100,7 +99,7 @@ def _as_given(catalog: Catalog, given: Classes) -> Classes:
             f"{quoted(given.texts[0].as_py()) if len(given.texts) else 'none'}. Give a file that lists all classes."
         )
     if named:
-        catalog.entries = _with(entries, "identity", given.table["identity"].take(places))
+        catalog.entries = with_column(entries, "identity", given.table["identity"].take(places))
         return given
     # The source's numbers stay its identities. Listed classes that are no numbers can have no samples here.
     table = given.table.set_column(2, "name", given.texts)
@@ -119,5 +118,5 @@ def _known(catalog: Catalog) -> pa.Table:
     return pa.table({"identity": identities, "name": pa.nulls(len(identities), pa.string())})
 
 
-def _with(entries: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
+def with_column(entries: pa.Table, name: str, column: pa.ChunkedArray) -> pa.Table:
     return entries.set_column(entries.column_names.index(name), name, column)

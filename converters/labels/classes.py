@@ -59,6 +59,26 @@ class Classes(NamedTuple):
         """What each class is known by: its name, or else its number."""
         return pc.coalesce(self.table["name"], self.table["identity"].cast(pa.string())).combine_chunks()
 
+    def extended(self, texts: pa.ChunkedArray, are_names: bool) -> "tuple[Classes, pa.ChunkedArray]":
+        """With the classes in `texts` that are new, after our own; and each text's identity.
+
+        Numbers are identities themselves, unless they `are_names` or our own classes have names.
+        """
+        distinct = texts.drop_null().unique()
+        new = distinct.filter(pc.invert(pc.is_in(distinct, self.texts)))
+        known, labels = (index.as_numpy(self.table[name]) for name in ("identity", "label"))
+        new_labels = self.size + np.arange(len(new))
+        if are_names or self.table["name"].null_count < len(self.table):
+            names, identities = new.sort(), known.max(initial=-1) + 1 + np.arange(len(new))
+        else:
+            names, identities = pa.nulls(len(new), pa.string()), np.sort(index.as_numpy(new.cast(pa.int64())))
+            # Labels that are the source's numbers, with gaps, stay so.
+            fit = 0 <= identities.min(initial=0) <= identities.max(initial=0) < index.MOST_CLASSES
+            new_labels = identities if fit and (known == labels).all() and len(known) < self.size else new_labels
+        added = Classes.of(identities, new_labels.astype(np.int32), names, 0)
+        both = Classes(pa.concat_tables([self.table, added.table]), max(self.size, int(new_labels.max(initial=-1)) + 1))
+        return both, both.table["identity"].take(pc.index_in(texts, both.texts))
+
     def digest(self) -> str:
         rows = pa.table({"class": self.texts, "label": self.table["label"]}).sort_by("label")
         return hashlib.sha256(f"{index.digest(rows)} {self.size}".encode()).hexdigest()

@@ -2,6 +2,8 @@
 
 import copy
 import operator
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,15 @@ import pyarrow as pa
 
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.table import KINDS, kind_called
+from shardfeed.pipelines.data.added import as_column
+from shardfeed.pipelines.data.labels import relabelled, with_labels
+from shardfeed.pipelines.data.selection import named_rows, selected_rows
+from shardfeed.pipelines.data.view import ROW
 from shardfeed.pipelines.pixels.decoder import Decoder, Encoded
+from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.cache.settings import CacheSettings
-from shardfeed.shards.errors import ShardfeedError
-from shardfeed.shards.format.fields import METADATA
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.format.fields import METADATA, RESERVED
 from shardfeed.shards.opening import open_release
 from shardfeed.shards.storage.locations import Location, StorageOptions
 from shardfeed.shards.storage.retry import Retry
@@ -21,10 +28,6 @@ from shardfeed.shards.system.sizes import parse_size
 
 from .decoded_cache import DecodedCache
 from .view import View
-
-
-class RowError(ShardfeedError, IndexError):
-    """An index past the end, which also ends `for sample in data`."""
 
 
 class Dataset:
@@ -71,22 +74,24 @@ class Dataset:
         return len(self._view)
 
     def __getitem__(self, row: int) -> dict[str, Any]:
-        """One sample, decoded: an image is a uint8 tensor [3, H, W]. `identity` and `label` are -1 if it has none."""
+        """One sample, decoded, with the user's columns. An image is a uint8 tensor [3, H, W].
+
+        Nulls are what `default_collate` can stack: -1, NaN, False, or an empty text.
+        """
         from shardfeed.pipelines.device.tensors import as_tensor
 
-        if not -len(self) <= (row := operator.index(row)) < len(self):
-            raise RowError(f"There is no sample {row}: {self._view.name} has {len(self):,}.")
-        release, rows = self._view.release, self._view.stored(np.array([row % len(self)]))
+        view, rows = self._view, named_rows(self._view, [operator.index(row)])
         kinds = {name: KINDS[kind] for name, kind in self.fields.items() if name != METADATA}
-        reader, keys = release.reader(release.index.array("shard")[rows].tolist()), release.index.keys(rows)
-        sample: dict[str, Any] = {}
-        for name, members in reader.read({name: release.locate(name, rows) for name in kinds}).items():
+        keys, sample = view.release.index.keys(view.stored(rows)), dict[str, Any]()
+        for name in ("identity", "label", *view.user_columns):
+            [value] = view.values(name, rows)
+            sample[name] = "" if value is None else value.item() if isinstance(value, np.generic) else as_tensor(value)
+        for name, members in self._members(rows, kinds).items():
             if members[0] is not None:
                 value = Decoder(Encoded(name, kinds[name], self._max_record_size), members, keys).value(0)
                 value = as_tensor(kinds[name].collate(name, [value], list)[name][0])
                 sample[name] = value.movedim(-1, 0) if isinstance(kinds[name], Image) else value
-        numbers = {name: int(release.index.array(name)[rows[0]]) for name in ("identity", "label")}
-        return sample | {"key": keys[0]} | numbers
+        return {name: sample[name] for name in kinds if name in sample} | {"key": keys[0]} | sample
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} samples: {self._view.name}>"
@@ -98,18 +103,21 @@ class Dataset:
 
     @property
     def identities(self) -> pa.Table:
-        """A row for each identity of the whole release: `identity`, `label`, `name` and `count`."""
-        return self._view.release.identities
+        """A row for each identity: `identity`, `label`, `name` and `count`.
+
+        A view has its own counts. It keeps the rows of identities that it lacks, with a count of 0.
+        """
+        return self._view.identities
 
     @property
     def num_classes(self) -> int:
-        """Every label is below this. A view reports the whole release's number, so that one classifier fits all."""
-        return self._view.release.manifest.counts["classes"]
+        """Every label is below this. A view inherits it, so that one classifier fits all, until it gets new labels."""
+        return self._view.num_classes
 
     @property
     def fields(self) -> dict[str, str]:
         """The kind of each field."""
-        return self._view.kinds
+        return dict(self._view.kinds)
 
     @property
     def release_id(self) -> str:
@@ -120,6 +128,48 @@ class Dataset:
 
         `which` is a boolean for each row of `index`, or an expression such as `pyarrow.compute.field("label") < 100`.
         """
-        selected = copy.copy(self)
-        selected._view = self._view.narrowed(which)
-        return selected
+        return self._with(self._view.taken(selected_rows(self._view, which)))
+
+    def take(self, rows_or_keys: Any) -> "Dataset":
+        """A view of these samples, in this order. One may come several times."""
+        return self._with(self._view.taken(named_rows(self._view, rows_or_keys)))
+
+    def with_columns(self, **columns: Any) -> "Dataset":
+        """A view with further columns, or other values in the user's own: arrays, tensors or lists, a value a row.
+
+        A value may be a list or an array, such as an embedding. The view keeps a copy, and nothing is written.
+        """
+        view, stored = self._view, self._view.release.index.table.column_names
+        for name in columns:
+            if name not in view.user_columns and (name in (*RESERVED, ROW, *stored) or name in view.kinds):
+                remedy = "Use with_labels" if name in ("label", "identity") else f"Choose another, such as my_{name}"
+                raise ShardfeedError(f"A column cannot be called {name!r}, since the data uses that name. {remedy}.")
+        added = {name: as_column(f"The column {name!r}", values, len(self)) for name, values in columns.items()}
+        return self._with(replace(view, added={**view.added, **added}))
+
+    def with_labels(self, labels: Any) -> "Dataset":
+        """A view with other classes: a number or a name for each row, or -1 for none. They are its identities too."""
+        return self._with(with_labels(self._view, labels))
+
+    def relabel(self) -> "Dataset":
+        """A view whose labels run from 0 without gaps over its own identities, with `num_classes` to match."""
+        return self._with(relabelled(self._view))
+
+    def read(self, row: int | str, field: str = "image") -> bytes:
+        """One member's stored bytes, checked. The sample is named by its row or its key."""
+        if field not in self._view.kinds:
+            raise ShardfeedError(f"There is no field {field!r}. {self._view.name} has {listed(self._view.kinds)}.")
+        [data] = self._members(named_rows(self._view, [row]), [field])[field]
+        if data is None:
+            raise ShardfeedError(f'Sample {row} has no {field!r}. Those that do have data.index["{field}_size"].')
+        return data
+
+    def _members(self, rows: Integers, fields: Iterable[str]) -> dict[str, list[bytes | None]]:
+        release, stored = self._view.release, self._view.stored(rows)
+        reader = release.reader(release.index.array("shard")[stored].tolist())
+        return reader.read({name: release.locate(name, stored) for name in fields})
+
+    def _with(self, view: View) -> "Dataset":
+        other = copy.copy(self)
+        other._view = view
+        return other

@@ -2,21 +2,29 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
+from shardfeed.pipelines.data.labels import joined_labels
 from shardfeed.shards.errors import ShardfeedError, check_number, listed
 from shardfeed.shards.mixed import MixedRelease
 
 from .dataset import Dataset
+from .labels import labelled
 from .view import View
 
 
-def mix(parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None) -> Dataset:
+def mix(
+    parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None, *, shared_identities: bool = False
+) -> Dataset:
     """Releases or views as one `Dataset`, with their identities and keys kept apart. Nothing is copied.
 
     `weights` gives each part its share of what a sampler draws: of samples, of PK tuples or of scenes. Without them,
     each counts by its size. The column "mixed_from" names a sample's part. The caches are the first that a part has.
+
+    With `shared_identities`, the same name or number is one identity in all parts, as for a query and a gallery.
     """
     sound = isinstance(parts, Mapping) and all(isinstance(n, str) and isinstance(d, Dataset) for n, d in parts.items())
     if not sound or not parts or any("/" in name or not name.isprintable() for name in parts):
@@ -30,11 +38,29 @@ def mix(parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None
     if shares and not any(shares):
         raise ShardfeedError("All weights are zero. Raise one.")
 
-    firsts = np.cumsum([0, *(len(view.release.index) for view in views.values())])[:-1]
-    rows = [first + view.stored(np.arange(len(view))) for first, view in zip(firsts, views.values(), strict=True)]
     mixed = copy.copy(max(parts.values(), key=lambda data: bool(data._cache.folder or data._cache.size)))
     mixed._decoded = next((data._decoded for data in parts.values() if data._decoded), None)
     mixed._max_record_size = max(data._max_record_size for data in parts.values())
     release = MixedRelease({name: view.release for name, view in views.items()})
-    mixed._view = View(release, np.concatenate(rows), shares or None)
+    rows = [
+        first + each.stored(np.arange(len(each))) for first, each in zip(release.firsts, views.values(), strict=True)
+    ]
+    view = View(release, weights=shares or None).taken(np.concatenate(rows))
+    view = replace(view, added=_added_to_all(list(views.values())))
+    if shared_identities or any(each.classes for each in views.values()):
+        view = labelled(view, *joined_labels(views, shared_identities))
+    mixed._view = view
     return mixed
+
+
+def _added_to_all(views: list[View]) -> dict[str, pa.Array]:
+    """The columns that some part has been given, and that all have."""
+    columns = {}
+    for name in dict.fromkeys(name for view in views for name in view.added if name not in ("identity", "label")):
+        if all(name in view for view in views):
+            try:
+                tables = [pa.table({name: view.column(name)}) for view in views]
+                columns[name] = pa.concat_tables(tables, promote_options="permissive")[name].combine_chunks()
+            except pa.ArrowException:
+                raise ShardfeedError(f"The column {name!r} has other types in the parts. Give it one.") from None
+    return columns

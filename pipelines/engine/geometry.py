@@ -6,7 +6,8 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.kinds.kind import Picture, Size, Spatial
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Array, Picture, Size, Spatial
 from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import Batch, Fields, chosen_samples, field_names
 from shardfeed.pipelines.pixels.lazy import LazyPictures
@@ -18,6 +19,7 @@ Choose = Callable[[int, Size], Moves]  # the moves for a sample whose picture ha
 
 
 def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Batch:
+    """`choose` must keep the same region of a picture at any size. If it may not, call `check_same_region` first."""
     for name in batch.kinds.values() if fields is None else ():
         if reason := KINDS[name].blocks_moves:
             raise ShardfeedError(f"{current_trace().stage} {reason}.")
@@ -39,6 +41,56 @@ def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.
                 values[sample], sizes[sample] = moved, each.size(sizes[sample])
         batch.sizes = batch.sizes | {name: sizes}
     return batch
+
+
+def check_same_region(
+    batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.bool_] | None = None
+) -> None:
+    """Two images are taken to show the same if they have one aspect; a mask or the like always shows its image."""
+    pictures = pictures_of({name: batch.kinds[name] for name in _chosen(batch, fields) if f"{name}_key" not in batch})
+    if len(pictures) < 2:
+        return
+    (first, sizes), *others = ((name, _sizes(batch[name], kind)) for name, kind in pictures.items())
+    for name, own in others:
+        for sample in chosen_samples(len(sizes), where) if own != sizes else ():
+            one, other = sizes[sample], own[sample]
+            aligned = not isinstance(pictures[name], Image) or abs(one[0] * other[1] / (one[1] * other[0]) - 1) < 0.01
+            if one != other and aligned and not _same_region(choose(sample, one), one, choose(sample, other), other):
+                raise ShardfeedError(
+                    f"{current_trace().stage} would keep different regions of {first!r}, which is {one[0]}×{one[1]}, "
+                    f"and {name!r}, which is {other[0]}×{other[1]}. "
+                    "Resize them to one size first, or give each a stage "
+                    "of its own with fields=."
+                )
+
+
+def report_crop(batch: Batch, choose: Choose, fields: Fields) -> None:
+    """Add "original_size", and "crop_offset": what the moves cut from the top and left, in their result's pixels."""
+    sizes = picture_sizes(batch, fields)
+    offsets = np.array(batch["crop_offset"] if "crop_offset" in batch else np.zeros((len(sizes), 2)), np.float64)
+    batch.check_free("crop_offset", current_trace().stage)
+    for sample, size in enumerate(sizes):
+        for each in choose(sample, size):
+            after = each.size(size)
+            offsets[sample] = offsets[sample] + each[:2] if isinstance(each, Crop) else offsets[sample] * after / size
+            size = after
+    batch.add("original_size", np.array(batch.original_sizes or sizes, np.int64))
+    batch.add("crop_offset", np.rint(offsets).astype(np.int64))
+
+
+def _same_region(moves: Moves, size: Size, other_moves: Moves, other_size: Size) -> bool:
+    """Within a pixel of the smaller picture, and a hundredth."""
+    gaps = np.abs(_region(moves, size) - _region(other_moves, other_size))
+    return bool((gaps <= 0.01 + 1 / np.minimum(size, other_size)[::-1]).all())
+
+
+def _region(moves: Moves, size: Size) -> Array:
+    """Where the result's corners come from, as (x, y) in shares of the picture's sides."""
+    matrix, after = np.eye(3), size
+    for each in moves:
+        matrix, after = each.matrices(after)[0] @ matrix, each.size(after)
+    corners = np.array([[-0.5, -0.5, 1], [after[1] - 0.5, -0.5, 1], [after[1] - 0.5, after[0] - 0.5, 1]])
+    return np.asarray(((corners @ np.linalg.inv(matrix).T)[:, :2] + 0.5) / size[::-1])
 
 
 def picture_sizes(batch: Batch, fields: Fields = None) -> list[Size]:

@@ -72,7 +72,7 @@ class Dispatcher:
 
     def _may_begin(self, following: Share) -> bool:
         """There may be no next epoch, so it must not cost a download."""
-        return not self.view.release.store.remote or self.cache.holds_all(following.fields)
+        return not self.view.release.store.remote or self.cache.holds_all(list(following.fields))
 
     def _submit(self, share: Share, number: int) -> None:
         if (share.epoch, number) not in self._made:

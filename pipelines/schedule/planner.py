@@ -1,14 +1,16 @@
 """Each epoch's plan for one rank. The next one is made in the background, while this one's second half runs."""
 
+import copy
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import is_dataclass, replace
+from typing import Any, NamedTuple
 
 from shardfeed.pipelines.data.view import View
 from shardfeed.pipelines.workers.runner import Stages
-from shardfeed.samplers.plan import Plan, Sampler, Step
+from shardfeed.samplers.plan import Plan, Sampler, Step, UsersSteps
+from shardfeed.samplers.weights import as_floats
 from shardfeed.shards.errors import ShardfeedError, listed
 
 
@@ -19,40 +21,70 @@ class Share(NamedTuple):
     epoch: int
     rank: int
     world_size: int
-    fields: list[str]  # to read
+    fields: dict[str, str]  # to read, each with its name in the batch
 
     def step(self, number: int) -> Step:
         return self.plan.step(number, self.rank, self.world_size)
 
 
-@dataclass
 class Planner:
-    view: View
-    sampler: Sampler
-    stages: Stages
-    seed: int
-    ranks: Callable[[], tuple[int, int]]  # asked anew each time: frameworks start torch.distributed late
-    _shares: dict[int, Share] = field(default_factory=dict)  # by epoch
-    _thread: threading.Thread | None = None
-    _begun: int | None = None  # the epoch that the thread was started for
+    """For one view, and for a sampler as it is now: later changes to its weights need another planner."""
 
-    def steps(self, epoch: int) -> int:
-        known = [share for share in list(self._shares.values()) if self._is_ours(share)]
-        return len((known[0] if known else self.share(epoch)).plan)
+    def __init__(
+        self,
+        view: View,
+        sampler: Sampler,
+        stages: Stages,
+        seed: int,
+        version: int,
+        ranks: Callable[[], tuple[int, int]],
+    ) -> None:
+        """`ranks` is asked anew each time: frameworks start torch.distributed late."""
+        self._given, self._stages, self._seed, self._ranks = (view, sampler), stages, seed, ranks
+        self.view = replace(view, plan_version=version)  # our own, so that it notes which columns our plans use
+        self.sampler = _frozen(sampler)
+        self.users_steps = isinstance(sampler, UsersSteps)
+        self._settings = {1: self.sampler.settings(1)}  # by the number of ranks
+        self._shares: dict[int, Share] = {}  # by epoch
+        self._thread: threading.Thread | None = None
+        self._begun: int | None = None  # the epoch that the thread was started for
+
+    def serves(self, view: View, sampler: Sampler, version: int) -> bool:
+        same = view is self._given[0] and sampler is self._given[1] and version == self.view.plan_version
+        return same and sampler.settings(1) == self._settings[1]
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        if world_size not in self._settings:
+            self._settings[world_size] = self.sampler.settings(world_size)
+        return self._settings[world_size]
+
+    def use(self, stages: Stages) -> None:
+        """Other stages may read other fields. The shares are new ones, so that work done ahead is dropped."""
+        self._wait()
+        self._stages = stages
+        self._shares = {epoch: self._share(each.plan, *each[1:4]) for epoch, each in self._shares.items()}
+
+    def known(self, epoch: int | None = None) -> Share | None:
+        """That epoch's share, or any, if it has been planned."""
+        shares = (share for share in list(self._shares.values()) if self._is_ours(share))
+        return next((share for share in shares if epoch in (None, share.epoch)), None)
+
+    def forget(self) -> None:
+        self._shares, self._begun = {}, None
 
     def share(self, epoch: int) -> Share:
-        if not self._is_ours(self._shares.get(epoch)) and self._thread:
-            self._thread.join()
-        if not self._is_ours(self._shares.get(epoch)):
-            self._shares, self._begun = {}, None  # frees the old plan before the new one is made
-            self._plan(epoch, *self.ranks())
+        if not self.known(epoch):
+            self._wait()
+        if not self.known(epoch):
+            self.forget()  # frees the old plan before the new one is made
+            self._plan(epoch, *self._ranks())
         self._shares.pop(epoch - 1, None)
         return self._shares[epoch]
 
     def following(self, share: Share) -> Share | None:
         """The next epoch's share if it is ready. The first call for it starts the work."""
         epoch = share.epoch + 1
-        if epoch not in self._shares and epoch != self._begun:
+        if epoch not in self._shares and epoch != self._begun and not self.users_steps:
 
             def plan() -> None:
                 with suppress(Exception):  # it comes again when that epoch is asked for
@@ -63,12 +95,31 @@ class Planner:
             self._thread.start()
         return self._shares.get(epoch)
 
-    def _is_ours(self, share: Share | None) -> bool:
-        return share is not None and (share.rank, share.world_size) == self.ranks()
+    def _wait(self) -> None:
+        if self._thread:
+            self._thread.join()
+
+    def _is_ours(self, share: Share) -> bool:
+        return (share.rank, share.world_size) == self._ranks()
 
     def _plan(self, epoch: int, rank: int, world_size: int) -> None:
-        fields = self.stages.fields(self.view.kinds, epoch)
-        plan = self.sampler.plan(self.view, self.seed, epoch, world_size)
+        if isinstance(self.sampler, UsersSteps):
+            plan = self.sampler.plan_for(self.view, self._seed, epoch, rank, world_size)
+        else:
+            plan = self.sampler.plan(self.view, self._seed, epoch, world_size)
+        self._shares[epoch] = self._share(plan, epoch, rank, world_size)
+
+    def _share(self, plan: Plan, epoch: int, rank: int, world_size: int) -> Share:
+        fields = self._stages.entries(self.view.kinds, epoch)
         if unknown := [name for name in plan.field_rows if name not in fields]:
             raise ShardfeedError(f"The sampler names the field {unknown[0]!r}, but the stages decode {listed(fields)}.")
-        self._shares[epoch] = Share(plan, epoch, rank, world_size, fields)
+        return Share(plan, epoch, rank, world_size, fields)
+
+
+def _frozen(sampler: Sampler) -> Sampler:
+    """With a copy of its weights, which the trainer may change while the next epoch is being planned."""
+    weights = getattr(sampler, "weights", None)
+    if weights is None or isinstance(weights, str) or not is_dataclass(sampler):
+        return sampler
+    object.__setattr__(frozen := copy.copy(sampler), "weights", as_floats(weights).copy())
+    return frozen

@@ -1,9 +1,10 @@
 """Running tasks: in worker processes, or in the caller."""
 
 import logging
+import pickle
 import select
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import cloudpickle
@@ -11,7 +12,7 @@ import numpy as np
 
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.workers import worker
-from shardfeed.pipelines.workers.runner import Runner, Task
+from shardfeed.pipelines.workers.runner import Runner, Stages, Task
 from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.shards.errors import ShardfeedError
@@ -23,6 +24,9 @@ _log = logging.getLogger("shardfeed")
 
 class Pool(Protocol):
     capacity: int  # how many tasks may be submitted and not yet taken
+
+    def use(self, runner: Runner) -> bool:
+        """At a pass's start: work with the stages as they are now. Returns whether they have changed."""
 
     def submit(self, task: Task) -> None: ...
 
@@ -36,17 +40,30 @@ class Pool(Protocol):
 
 
 class InlinePool:
+    """It runs the user's own stage objects, so that they can be debugged, until the trainer changes one in mid-pass."""
+
     capacity = 1
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self) -> None:
         self._tasks: dict[tuple[int, int], Task] = {}
+        self._at_start: bytes | None = None
+        self._as_left: bytes | None = None  # by the last step; None if the stages are not watched
+
+    def use(self, runner: Runner) -> bool:
+        self._runner, before = runner, self._at_start
+        self._at_start = self._as_left = _pickled_if_possible(runner.stages)
+        return self._at_start is None or self._at_start != before
 
     def submit(self, task: Task) -> None:
         self._tasks[task.epoch, task.step] = task
 
     def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
-        return self._runner.run(self._tasks.pop((epoch, step)), np.empty)
+        if self._at_start and self._as_left and _pickled_if_possible(self._runner.stages) != self._as_left:
+            self._runner, self._as_left = replace(self._runner, stages=pickle.loads(self._at_start)), None
+        try:
+            return self._runner.run(self._tasks.pop((epoch, step)), np.empty)
+        finally:
+            self._as_left = self._as_left and _pickled_if_possible(self._runner.stages)
 
     def discard(self) -> None:
         self._tasks.clear()
@@ -71,20 +88,27 @@ class _Worker:
 class ProcessPool:
     """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
 
-    def __init__(self, runner: Runner, workers: int, prefetch: int, costs: Costs) -> None:
+    def __init__(self, workers: int, prefetch: int, costs: Costs) -> None:
+        self.capacity, self._costs, self._count = workers * prefetch, costs, workers
+        self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
+        self._jobs: dict[tuple[int, int], _Job] = {}
+        self._workers: list[_Worker] = []
+        self._stages = self._runner = b""
+
+    def use(self, runner: Runner) -> bool:
         try:
-            self._runner: bytes = cloudpickle.dumps(runner)
+            if (stages := cloudpickle.dumps(runner.stages)) == self._stages:
+                return False
+            self._stages, self._runner = stages, cloudpickle.dumps(runner)
         except Exception as error:
             raise ShardfeedError(
                 f"The stages cannot be sent to worker processes ({error}). "
                 "Let them open files and the like on first use, or pass workers=0."
             ) from error
-        self.capacity, self._costs = workers * prefetch, costs
-        self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
-        self._jobs: dict[tuple[int, int], _Job] = {}
-        self._workers = [_Worker(self._child()) for _ in range(workers)]
+        self._workers = self._workers or [_Worker(self._child()) for _ in range(self._count)]
         for each in self._workers:  # only now, since a large runner would block until its worker has started
             self._introduce(each.child)
+        return True
 
     def submit(self, task: Task) -> None:
         taken = {job.slot for job in self._jobs.values()}
@@ -116,7 +140,7 @@ class ProcessPool:
         return Child(worker.serve, [slot.descriptor for slot in self._slots])
 
     def _introduce(self, child: Child) -> None:
-        child.send((self._runner, [slot.descriptor for slot in self._slots]))
+        child.send(worker.Orders(self._runner, [slot.descriptor for slot in self._slots]))
 
     def _send(self, to: _Worker, job: _Job) -> None:
         to.jobs.append(job)
@@ -154,3 +178,10 @@ class ProcessPool:
         self._introduce(dead.child)
         for job in jobs:
             self._send(dead, job)
+
+
+def _pickled_if_possible(stages: Stages) -> bytes | None:
+    try:
+        return bytes(cloudpickle.dumps(stages))
+    except Exception:  # without workers, a stage may hold anything
+        return None

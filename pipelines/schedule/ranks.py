@@ -32,6 +32,12 @@ def find_ranks(rank: int | None, world_size: int | None, *, for_certain: bool = 
     return int(rank), world_size
 
 
+def next_rank(rank: int, world_size: int) -> int | None:
+    """The one to compare plans with, if the loader's ranks are those of torch.distributed."""
+    ours = _distributed() and (rank, world_size) == (torch.distributed.get_rank(), torch.distributed.get_world_size())
+    return (rank + 1) % world_size if ours and world_size > 1 else None
+
+
 def local_ranks() -> int:
     """How many ranks share this node, as torchrun tells it. Ranks that meet on loopback are all on one."""
     one_node = _distributed() and os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")

@@ -23,6 +23,11 @@ class Replacer:
     limit: int
     unreadable: set[int] = field(default_factory=set)  # rows of the view
 
+    def use(self, view: View) -> None:
+        if view.rows is not self.view.rows or view.release is not self.view.release:
+            self.unreadable = set()  # they will be found again, under their new rows
+        self.view = view
+
     def note(self, error: UnreadableError, step: Step) -> None:
         """Remember the rows that failed in this step, or raise if they are too many."""
         if step.layout.lasting:

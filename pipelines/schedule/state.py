@@ -1,6 +1,7 @@
 """A loader's saved position, and the check that it belongs to the loader that is to resume from it."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,13 +9,14 @@ from shardfeed.samplers.plan import PLAN_VERSION
 from shardfeed.shards.errors import ShardfeedError, check_integer, differences
 
 STATE_FORMAT = 1
+STEPS = "the epoch's steps"  # in a fingerprint, where the sampler's settings do not decide them
 
 
-def make_state(epoch: int, step: int, fingerprint: dict[str, Any]) -> dict[str, Any]:
+def make_state(epoch: int, step: int, version: int, fingerprint: dict[str, Any]) -> dict[str, Any]:
     # The fingerprint is one string because torch.distributed.checkpoint loads into the keys of the present state,
     # and could not show a difference in keys that only the saved one has.
     text = json.dumps(fingerprint, sort_keys=True, default=lambda number: number.item())
-    return {"format": STATE_FORMAT, "plan_version": PLAN_VERSION, "epoch": epoch, "step": step, "fingerprint": text}
+    return {"format": STATE_FORMAT, "plan_version": version, "epoch": epoch, "step": step, "fingerprint": text}
 
 
 def read_state(state: Mapping[str, Any]) -> tuple[int, int, dict[str, Any]]:
@@ -35,4 +37,14 @@ def check_fingerprint(saved: dict[str, Any], current: dict[str, Any]) -> None:
         raise ShardfeedError(
             f"This state belongs to another loader: {changes}. Make the loader as it was, or start this one "
             "at an epoch's beginning with set_epoch(state['epoch'])."
+        )
+
+
+def check_steps(saved: str | None, current: str | None) -> None:
+    """Steps that are one rank's own can be checked only on the rank that saved the state."""
+    ranks = [re.match(r"rank \d+:", digest or "") for digest in (saved, current)]
+    if saved != current and not (ranks[0] and ranks[1] and ranks[0][0] != ranks[1][0]):
+        raise ShardfeedError(
+            f"This state is from the middle of an epoch with other steps: they were {saved}, and are now {current}. "
+            "Restore all that the sampler depends on before the loader, or start the epoch again with set_epoch."
         )

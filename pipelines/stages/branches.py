@@ -39,7 +39,9 @@ class Branches:
             for name, stage in named(stages).items():
                 own = apply(name, stage, own, random.for_stage(f"{branch} {name}"))
             names = {name: f"{branch}_{name}" for name in own if name not in shared and not name.startswith("_")}
-            result.update({new: own[name] for name, new in names.items()})
+            for name, new in names.items():
+                result.check_free(new, "Branches")
+                result[new] = own[name]
             result.kinds |= {new: own.kinds[name] for name, new in names.items() if name in own.kinds}
             result.ignore = result.ignore | {new: own.ignore[name] for name, new in names.items() if name in own.ignore}
             of_groups = result.layout.of_groups | {names[name] for name in own.layout.of_groups if name in names}

@@ -94,11 +94,11 @@ class Unproject:
         depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in (Depth, Intrinsics, Extrinsics))
         if depths is None or intrinsics is None:
             raise ShardfeedError("Unproject needs a decoded field of depth and one of intrinsics. Leave it out.")
-        batch["cam_points"] = points = list(map(_in_camera, depths, intrinsics))
-        batch["point_masks"] = [depth > _LEAST_DEPTH for depth in depths]
+        batch.add("cam_points", points := list(map(_in_camera, depths, intrinsics)))
+        batch.add("point_masks", [depth > _LEAST_DEPTH for depth in depths])
         batch.kinds |= {"cam_points": PointMap.name, "point_masks": Mask.name}
         if extrinsics is not None:
-            batch["world_points"] = list(map(_in_world, points, extrinsics))
+            batch.add("world_points", list(map(_in_world, points, extrinsics)))
             batch.kinds["world_points"] = PointMap.name
         return batch
 

@@ -6,7 +6,14 @@ import numpy as np
 from shardfeed.kinds.kind import Size
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
-from shardfeed.pipelines.engine.geometry import checked_size, move, smallest_sizes, target_size
+from shardfeed.pipelines.engine.geometry import (
+    check_same_region,
+    checked_size,
+    move,
+    report_crop,
+    smallest_sizes,
+    target_size,
+)
 from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale, centre_crop
 from shardfeed.shards.codecs.resampling import INTERPOLATIONS
@@ -20,12 +27,14 @@ class CenterCrop:
     """Cut a square's side or (height, width) from the centre, filling with zeros where the image is smaller.
 
     An odd margin is split as torchvision does, or with `round_down` so that the smaller part is top and left.
+    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
     """
 
     size: int | tuple[int, int]
     fields: Fields = None
     _: KW_ONLY
     round_down: bool = False
+    report: bool = False
 
     def __post_init__(self) -> None:
         checked_size("size", self.size)
@@ -39,6 +48,9 @@ class CenterCrop:
             top, left = (round((a - b) / 2) if a >= b else -((b - a) // 2) for a, b in zip(size, target, strict=True))
             return [Crop(top, left, *target)]
 
+        check_same_region(batch, moves, self.fields)
+        if self.report:
+            report_crop(batch, moves, self.fields)
         return move(batch, moves, self.fields)
 
 
@@ -47,6 +59,7 @@ class RandomResizedCrop:
     """Crop a share of the area from `scale`, with a width over height from `ratio`, as torchvision does, and resize.
 
     `size` is a square's side or (height, width); without one it is the shape that the sampler planned.
+    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
     """
 
     size: int | tuple[int, int] | None = None
@@ -54,6 +67,8 @@ class RandomResizedCrop:
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     interpolation: str = "bilinear"
     fields: Fields = None
+    _: KW_ONLY
+    report: bool = False
 
     def __post_init__(self) -> None:
         check_range("scale", self.scale, 0, 1)
@@ -66,7 +81,13 @@ class RandomResizedCrop:
         scale = Scale(*target_size(batch, self.size), self.interpolation)
         bases = smallest_sizes(batch, self.fields)
         crops = self._crops(np.array(bases).T, random)
-        return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size), scale], self.fields)
+
+        def moves(sample: int, size: Size) -> Moves:
+            return [crops[sample].carried(bases[sample], size), scale]
+
+        if self.report:
+            report_crop(batch, moves, self.fields)
+        return move(batch, moves, self.fields)
 
     def _crops(self, whole: np.typing.NDArray[np.int64], random: Draws) -> list[Crop]:
         draws = random.uniform_rows(2 * _TRIES + 2)

@@ -25,12 +25,14 @@ class Decode:
     `{0: 64, 10: 128}` gives the resolution from each of those epochs on.
 
     `ignore=255` is what masks get where a later stage pads, in place of 0. A mapping gives one for each mask.
+    `rename` gives fields other names in the batch, which later stages then use.
     """
 
     fields: Fields = None
     _: KW_ONLY
     resolution: int | Mapping[int, int] | None = None
     ignore: int | Mapping[str, int] | None = None
+    rename: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         for value in self.ignore.values() if isinstance(self.ignore, Mapping) else [self.ignore or 0]:
@@ -45,7 +47,7 @@ class Decode:
             remedy = "Choose one of them" if present else "Convert with --resize to store some"
             raise ShardfeedError(f"There is no resolution {absent[0]}: the release has {listed(present)}. {remedy}.")
         names = self._names(kinds, epoch)
-        if unknown := [name for name in names if name not in kinds]:
+        if unknown := [name for name in (*names, *(self.rename or ())) if name not in kinds]:
             raise ShardfeedError(f"Decode asks for the field {unknown[0]!r}, but the release has {listed(kinds)}.")
         return list(names)
 
@@ -54,7 +56,8 @@ class Decode:
             entries = [entry for entry, encoded in batch.encoded.items() if encoded.field == stored]
             for entry in entries:
                 _decode(batch, entry)
-            if entries and name != stored:
+            if stored in entries and name != stored:
+                batch.check_free(name, "Decode(resolution=...)")
                 batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
         if self.ignore is not None:
             _set_ignore(batch, self.ignore)

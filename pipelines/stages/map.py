@@ -1,7 +1,4 @@
-import random as python_random
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +8,7 @@ from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.samplers.global_seeds import globals_restored, seed_globals
 from shardfeed.shards.errors import ShardfeedError, check_choice
 
 Form = Literal["numpy", "pil", "tensor"]
@@ -39,11 +37,11 @@ class Map:
 
         def mapped(image: Array, sample: int) -> Array:
             given = _as_form(image, form)
-            _seed(seeds[sample])
+            seed_globals(seeds[sample])
             return _as_array(self.function(given))
 
         batch.realise()  # the function may change sizes, and must run while the generators are ours
-        with _generators_restored():
+        with globals_restored():
             return batch.update_images(mapped, self.fields)
 
 
@@ -74,24 +72,3 @@ def _as_array(result: Any) -> Array:
         found = f"the shape {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
         raise TypeError(f"the function must return one image, as an array, Pillow image or tensor, not {found}")
     return np.require(np.atleast_3d(result), requirements=["C", "W"])
-
-
-def _seed(seed: int) -> None:
-    python_random.seed(seed)
-    np.random.seed(seed >> 32)
-    if torch := sys.modules.get("torch"):  # not worth seconds of start-up where the function does not use it
-        torch.default_generator.manual_seed(seed)
-
-
-@contextmanager
-def _generators_restored() -> Iterator[None]:
-    """With workers=0 the generators are the trainer's."""
-    torch = sys.modules.get("torch")
-    states = python_random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    try:
-        yield
-    finally:
-        python_random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])

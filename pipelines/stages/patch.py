@@ -36,11 +36,12 @@ class Patch:
         last = np.maximum(slack - 1, 0) if self.train and self.legacy else slack
         offsets = np.array([random.integers(0, each + 1) for each in last]) if self.train else slack // 2
         cuts = zip(images, offsets.T.tolist(), strict=True)
-        batch["patch"] = [image[top : top + size, left : left + size].copy() for image, (top, left) in cuts]
+        batch.add("patch", [image[top : top + size, left : left + size].copy() for image, (top, left) in cuts])
         batch.kinds["patch"] = "image"
         if self.coordinates and slack.any():
             down, across = np.where(last > 0, 2 * offsets / np.maximum(last, 1) - 1, 0)
             circles = [[np.sin(np.pi * each), np.cos(np.pi * each)] for each in (down, across)]
             modes = {1: [down], 2: circles[1], 4: circles[0] + circles[1]}
-            batch["ac_coords"] = np.stack(modes.get(self.coordinates, [down, *circles[1]]), axis=1).astype(np.float32)
+            parts = modes.get(self.coordinates, [down, *circles[1]])
+            batch.add("ac_coords", np.stack(parts, axis=1).astype(np.float32))
         return batch

@@ -1,10 +1,11 @@
 import numpy as np
 
+from shardfeed.kinds.kind import Size
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
-from shardfeed.pipelines.engine.geometry import move
+from shardfeed.pipelines.engine.geometry import check_same_region, move
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Rotate
+from shardfeed.pipelines.pixels.moves import Moves, Rotate
 from shardfeed.shards.errors import check_number, check_range
 
 
@@ -27,4 +28,9 @@ class RandomRotation:
         where = random.chance(self.p)
         angles = (random.uniform(*self.degrees) * np.where(random.chance(0.5), 1, -1) * where).astype(np.float32)
         batch.note("angle", angles)
-        return move(batch, lambda sample, size: [Rotate(float(angles[sample]))], self.fields, where)
+
+        def moves(sample: int, size: Size) -> Moves:
+            return [Rotate(float(angles[sample]))]
+
+        check_same_region(batch, moves, self.fields, where)
+        return move(batch, moves, self.fields, where)

@@ -25,9 +25,12 @@ def collate(batch: Batch, normalizers: Mapping[str, Normalize], allocate: Alloca
         if name not in batch.layout.hidden:
             stack = partial(_stacked, name, batch, normalizers.get(name), allocate)
             by_kind = name in batch.kinds and not isinstance(values, LazyPictures)
-            entries |= KINDS[batch.kinds[name]].collate(name, values, stack) if by_kind else {name: stack(values)}
+            made = KINDS[batch.kinds[name]].collate(name, values, stack) if by_kind else {name: stack(values)}
+            for other in made.keys() - {name} if len(made) > 1 else ():
+                batch.check_free(other, f"The field {name!r}")
+            entries |= made
     batch = batch.with_entries(entries)
-    batch.sizes = {}
+    batch.sizes, batch.original_sizes, batch.supplied = {}, [], frozenset()
     return batch
 
 

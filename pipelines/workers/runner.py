@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from shardfeed.kinds.kind import Size
-from shardfeed.kinds.table import KINDS
+from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import Stage, apply, named
@@ -56,9 +56,22 @@ class Stages:
         decoders = [stage for stage in self._stages.values() if isinstance(stage, Decode)]
         return list(dict.fromkeys(name for stage in decoders for name in stage.chosen(kinds, epoch)))
 
+    def entries(self, kinds: Mapping[str, str], epoch: int) -> dict[str, str]:
+        """For each of those fields, its name in the batch."""
+        renamed = {
+            old: new for s in self._stages.values() if isinstance(s, Decode) for old, new in (s.rename or {}).items()
+        }
+        names = {field: renamed.get(field, field) for field in self.fields(kinds, epoch)}
+        if len(set(names.values())) < len(names):
+            raise ShardfeedError(f"rename={renamed} gives two fields one name. Choose another.")
+        return names
+
     def run(self, batch: Batch, allocate: Allocate) -> Batch:
         """From encoded members to stacked arrays, in memory from `allocate`."""
         keys, layout, epoch, step = list(batch["key"]), batch.layout, batch.epoch, batch.step
+        batch.supplied = frozenset(batch)
+        if pictures := pictures_of({name: encoded.kind.name for name, encoded in batch.encoded.items()}):
+            batch.original_sizes = batch.sizes.get(next(iter(pictures)), [])
         try:
             for name, stage in self._stages.items():
                 random = Draws._of_step(derive(self._seed, epoch, name), step, layout)

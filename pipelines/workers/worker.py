@@ -5,7 +5,7 @@ import queue
 import sys
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.children import Failure, listen
@@ -14,15 +14,23 @@ from .runner import Runner
 from .shared_memory import Slot
 
 
+class Orders(NamedTuple):
+    """How to do the tasks that follow."""
+
+    runner: bytes  # pickled apart, so that a stage that cannot be loaded fails a task, and not the worker
+    slots: list[int]  # their file descriptors
+
+
 def serve(connection: Connection) -> None:
-    """Receive the runner and the slots, then answer each (task, slot) with a parcel or a failure, in order."""
+    """Receive orders, and answer each (task, slot) with a parcel or a failure, in order."""
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     listen(connection, inbox)
-    pickled, descriptors = pickle.loads(inbox.get())
-    slots = [Slot(descriptor) for descriptor in descriptors]
-    runner = None
+    slots: list[Slot] = []
     while True:
-        task, slot = pickle.loads(inbox.get())
+        if isinstance(message := pickle.loads(inbox.get()), Orders):
+            pickled, runner, slots = message.runner, None, slots or list(map(Slot, message.slots))
+            continue
+        task, slot = message
         try:
             runner = runner or _load(pickled)
             answer: object = slots[slot].pack(partial(runner.run, task))

@@ -1,16 +1,20 @@
 """P identities × K samples."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from shardfeed.samplers.counting import counting_within, counts_of
 from shardfeed.samplers.leftovers import taking_part
-from shardfeed.samplers.mixture import apportion
+from shardfeed.samplers.mixture import Floats, apportion, scaled
+from shardfeed.samplers.pk.variety import Varied
 from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import Integers, derive, uniform
+from shardfeed.samplers.some_rows import SomeRows
+from shardfeed.samplers.weights import checked_weights, weights_setting
 from shardfeed.samplers.window import Windowing
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.system.sizes import format_size
@@ -27,6 +31,11 @@ class PKSampler:
     An epoch shows each identity once (`cover="identities"`) or each sample about once (`cover="samples"`).
     No identity has two tuples in a global step; `distinct="rank"` asks that only of each rank's batch.
     The fields named in `other_sample_for` show another sample of the same identity than the remaining fields.
+    Samples without an identity are left out.
+
+    `spread_over` names a column, such as "camera", in which a tuple's samples should differ. `batches` sets the
+    epoch's length. `weights` sets how often each identity comes: a number for each label, or for each sample, of which
+    its identity gets the mean, or a column's name.
 
     With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
     data larger than the cache is fetched once an epoch. A tuple then comes from one stored run.
@@ -38,6 +47,9 @@ class PKSampler:
     _: KW_ONLY
     distinct: Literal["global", "rank"] = "global"
     other_sample_for: str | Sequence[str] = ()
+    spread_over: str | None = None
+    weights: ArrayLike | str | None = field(default=None, repr=False)
+    batches: int | None = None
     window: int | str | None = None
     streams: int | None = None
 
@@ -49,35 +61,59 @@ class PKSampler:
         Windowing.of(self.window, self.streams)
         others = self.other_sample_for
         object.__setattr__(self, "other_sample_for", (others,) if isinstance(others, str) else tuple(others))
+        if self.batches is not None:
+            check_integer("batches", self.batches)
+        if self.spread_over and self.other_sample_for:
+            raise ShardfeedError("spread_over and other_sample_for both choose a tuple's samples. Leave one out.")
 
     def settings(self, world_size: int) -> dict[str, Any]:
+        optional = {"spread_over": self.spread_over, "weights": weights_setting(self.weights), "batches": self.batches}
         return {
             "global batch size": self.p * self.k * world_size,
             "k": self.k,
             "cover": self.cover,
             "distinct among": self.p * (world_size if self.distinct == "global" else 1),
             "other_sample_for": sorted(self.other_sample_for),
+            **{name: value for name, value in optional.items() if value},
             **Windowing.settings(self.window, self.streams, world_size),
         }
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
-        labels, windowing = self._labels(columns), Windowing.of(self.window, self.streams, world_size)
+        labels, odds = columns["label"], self._odds(columns)
+        if labels.max() < 0:
+            raise ShardfeedError(
+                f"PKSampler needs identities, but the samples of {columns.name} have none. "
+                "Use ShuffleSampler, or give them some with data.with_labels(...)."
+            )
+        if labels.min() >= 0:
+            return self._plan(columns, odds, seed, epoch, world_size)
+        named = SomeRows(columns, np.flatnonzero(labels >= 0))
+        return named.widened(self._plan(named, odds, seed, epoch, world_size), "without an identity")
+
+    def _plan(self, columns: Columns, odds: Floats | None, seed: int, epoch: int, world_size: int) -> Plan:
+        labels, windowing = columns["label"], Windowing.of(self.window, self.streams, world_size)
         pools = Pools.of_runs(labels, self._runs(columns), self.k) if windowing else Pools.of_identities(labels, self.k)
         tuples = pools.tuples_of_identities()
         # An identity appears at most once in a part: the global step, or with distinct="rank" a rank's batch.
         parts_a_step = 1 if self.distinct == "global" else world_size
         width = self.p * world_size // parts_a_step
-        self._check_enough(int(np.count_nonzero(tuples)), width, world_size, columns.name)
+        shown = tuples if odds is None else tuples * (odds[: len(tuples)] > 0)
+        self._check_enough(int(np.count_nonzero(shown)), width, world_size, columns.name)
 
-        offered = tuples if self.cover == "samples" else np.minimum(tuples, 1)
+        amounts = offered = tuples if self.cover == "samples" else np.minimum(tuples, 1)
         while not (steps := most_steps(offered, width) // parts_a_step):
             offered = offered + (tuples > 0)  # too few for one step on all ranks, so they serve several
-        offered = np.minimum(offered, steps * parts_a_step)
+        steps, reweighted = self.batches or steps, bool(self.batches) or odds is not None
+        most = steps * parts_a_step
+        shares: Any = (
+            amounts * (1 if odds is None else odds[: len(tuples)]) if reweighted else np.minimum(offered, most)
+        )
         if columns.mixture:
             homes = np.zeros(len(offered), np.int64)
             homes[labels] = np.arange(len(labels))
-            most = steps * parts_a_step
-            offered = apportion(columns.mixture.weighted(offered, homes, most * width, most), most * width, seed, epoch)
+            offered = apportion(columns.mixture.weighted(shares, homes, most * width, most), most * width, seed, epoch)
+        else:
+            offered = apportion(scaled(shares, most * width, most), most * width, seed, epoch) if reweighted else shares
 
         # An identity with more tuples than it may give goes on from where it stopped, and is reshuffled when through.
         epochs_a_round = np.maximum(-(-tuples // np.maximum(offered, 1)), 1)
@@ -91,7 +127,7 @@ class PKSampler:
         if windowing:
             self._check_window(columns, windowing, len(pools.sizes), world_size)
             blocks = columns["block"][pools.homes][sources]
-            if columns.mixture:  # what a weight repeats would meet itself within one visit to its block
+            if columns.mixture or reweighted:  # what a weight repeats would meet itself within one visit to its block
                 blocks = blocks + counting_within(offered)[1][taking] // tuples[owners] * len(columns.block_sizes)
             # The tuples of a run are spaced evenly, so that they seldom meet.
             phases = (numbers + uniform(derive(key, "phases"), sources)) / pools.tuples[sources]
@@ -103,13 +139,31 @@ class PKSampler:
 
         sources, numbers = sources[grid], numbers[grid]
         del grid, owners
-        order = pools.shuffled(derive(seed, "pools"), epoch // epochs_a_round)
+        widest = self.spread_over and self.cover == "identities"
+        order = pools.shuffled(
+            derive(seed, "pools"), np.full_like(tuples, epoch) if widest else epoch // epochs_a_round
+        )
 
         def rows(others: bool) -> Integers:
-            return pools.cut(order, sources, numbers, others).reshape(steps, -1)
+            if self.spread_over:
+                varied = Varied(pools, order, columns.codes(self.spread_over), derive(seed, epoch * bool(widest)))
+                return (varied.widest if widest else varied.covering)(sources, numbers).reshape(steps, -1)
+            return pools.cut(order, sources, numbers, others, vary=reweighted).reshape(steps, -1)
 
         field_rows = dict.fromkeys(self.other_sample_for, rows(others=True)) if self.other_sample_for else {}
-        return Plan(columns, rows(others=False), group_size=self.k, field_rows=field_rows, window=window)
+        unweighted = 0 if odds is None else int(np.count_nonzero(odds[labels] == 0))
+        plan = Plan(columns, rows(others=False), group_size=self.k, field_rows=field_rows, window=window)
+        return replace(plan, left_out={"of identities whose weight is 0": unweighted}) if unweighted else plan
+
+    def _odds(self, columns: Columns) -> Floats | None:
+        """Each label's weight."""
+        if self.weights is None:
+            return None
+        weights = checked_weights(self.weights, columns, per_class_too=True)
+        if len(weights) == columns.num_classes and not isinstance(self.weights, str):
+            return weights
+        classes = columns["label"] + 1
+        return np.asarray(np.bincount(classes, weights)[1:] / np.bincount(classes)[1:].clip(1), np.float64)
 
     def _runs(self, columns: Columns) -> Integers:
         if self.k > max(columns.run_length // 2, 1):
@@ -127,16 +181,6 @@ class PKSampler:
                 f"window={format_size(windowing.size)!r} holds too few identities of {columns.name} for p={self.p}. "
                 f"Raise window to {format_size(2 * needed)} or more, or lower p."
             )
-
-    @staticmethod
-    def _labels(columns: Columns) -> Integers:
-        labels = columns["label"]
-        if missing := np.count_nonzero(labels < 0):
-            raise ShardfeedError(
-                f"PKSampler needs identities, but {missing:,} of the {len(labels):,} samples of {columns.name} have "
-                'none. Use ShuffleSampler, or leave them out with data.select(data.index["identity"].is_valid()).'
-            )
-        return labels
 
     def _check_enough(self, identities: int, width: int, world_size: int, name: str) -> None:
         if identities >= width:

@@ -67,17 +67,19 @@ class Pools:
             )
         return narrowed(order_by(keys), count)
 
-    def cut(self, shuffled: Integers, pools: Integers, numbers: Integers, others: bool) -> Integers:
+    def cut(self, shuffled: Integers, pools: Integers, numbers: Integers, others: bool, vary: bool = False) -> Integers:
         """Tuple `numbers[i]` of pool `pools[i]`, as k rows along a new last axis.
 
         Reading wraps around. So a short last tuple is filled from the pool's other rows, and a pool of fewer than
         k rows shows them all before one repeats. With `others`, each place gets another row of the same pool, from
-        outside the tuple as far as the pool allows.
+        outside the tuple as far as the pool allows. With `vary`, a pool that is gone through again is cut elsewhere.
         """
         starts, rows = np.cumsum(self.sizes) - self.sizes, np.empty((pools.size, self.k), shuffled.dtype)
         for piece, _ in pieces(pools.size):
             own = pools.reshape(-1, 1)[piece]
             sizes, places = self.sizes[own], numbers.reshape(-1, 1)[piece] * self.k + np.arange(self.k)
+            if vary:
+                places += numbers.reshape(-1, 1)[piece] // self.tuples[own] * (sizes % self.k == 0)
             if others:
                 places += np.where(sizes > self.k, self.k, 1)
             rows[piece] = shuffled[places % sizes + starts[own]]

@@ -28,6 +28,7 @@ MEMBER_COLUMNS = {
     "height": pa.int32(),
 }
 IDENTITY_SCHEMA = pa.schema({"identity": pa.int64(), "label": pa.int32(), "name": pa.string(), "count": pa.int64()})
+MOST_CLASSES = 100_000_000  # where the user chooses the labels; samplers keep a number for each
 USER_TYPES = (pa.bool_(), pa.int64(), pa.float64(), pa.string())
 
 

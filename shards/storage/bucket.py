@@ -166,6 +166,15 @@ class BucketStore(Store):
             return not self.stat(name) and self.put(name, file)  # this server knows no conditional writes
         return True
 
+    def link(self, name: str, other: Store, source: str) -> bool:
+        if not isinstance(other, BucketStore) or other.address().volume != self.address().volume:
+            return False
+        if not (stat := other.stat(source)) or stat.size > _LARGEST_SINGLE_PUT:
+            return False
+        silence = self.retry.timeout + stat.size // _SLOWEST_COPY
+        self._request(name, lambda client: client.copy(other._object(source), self._object(name)), silence)
+        return True
+
     def move(self, names: Mapping[str, str]) -> None:
         def copy(old: str) -> None:
             if (stat := self.stat(old)) and stat.size > _LARGEST_SINGLE_PUT:  # too large for a server to copy

@@ -115,6 +115,19 @@ class FolderStore(Store):
         os.replace(file.name, target)
         return True
 
+    def link(self, name: str, other: Store, source: str) -> bool:
+        if not isinstance(other, FolderStore):
+            return False
+        target, scratch = self.root / name, self.root / UNFINISHED / f"{uuid.uuid4().hex}.tmp"
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.link(os.path.realpath(other.root / source), scratch)
+            os.replace(scratch, target)
+            scratch.unlink(missing_ok=True)  # renaming does nothing if the target is this file already
+        except OSError:  # another disk, or one without hard links
+            return False
+        return True
+
     def move(self, names: Mapping[str, str]) -> None:
         try:
             for old, new in names.items():

@@ -1,7 +1,6 @@
 """Several stores read as one."""
 
 import copy
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +9,7 @@ from .store import Span, Stat, Store, Traffic
 
 
 class SeveralStores(Store):
-    """Each read goes to the store that `_route` picks."""
+    """Each read goes to the store that `locate` picks."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores = [copy.copy(store) for store in stores]  # so that they can share one count of the traffic
@@ -27,23 +26,19 @@ class SeveralStores(Store):
         for store in self._stores:
             store.traffic = traffic
 
-    @abstractmethod
-    def _route(self, name: str) -> tuple[Store, str]:
-        """A file's store, and its name there."""
-
     def stat(self, name: str) -> Stat | None:
-        store, own = self._route(name)
+        store, own = self.locate(name)
         return store.stat(own)
 
     def stream(self, name: str) -> Iterator[bytes]:
-        store, own = self._route(name)
+        store, own = self.locate(name)
         return store.stream(own)
 
     def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
         found = [b""] * len(spans)
         wanted: dict[Store, dict[int, Span]] = {}
         for place, (name, offset, size) in enumerate(spans):
-            store, own = self._route(name)
+            store, own = self.locate(name)
             wanted.setdefault(store, {})[place] = own, offset, size
         for store, some in wanted.items():
             try:
@@ -64,7 +59,7 @@ class JoinedStore(SeveralStores):
     def where(self, name: str = "") -> str:
         if not name:
             return "the mix of " + " and ".join(store.where() for store in self._stores)
-        store, own = self._route(name)
+        store, own = self.locate(name)
         return store.where(own)
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -72,6 +67,6 @@ class JoinedStore(SeveralStores):
 
     list = folders = address = scratch = put = move = delete = writing = path_to = _refuse
 
-    def _route(self, name: str) -> tuple[Store, str]:
+    def locate(self, name: str) -> tuple[Store, str]:
         number, _, own = name.partition("/")
         return self._stores[int(number)], own

@@ -22,11 +22,11 @@ class RoutedStore(SeveralStores):
         return RoutedStore, (self._own, self._routes, self._tables)
 
     def where(self, name: str = "") -> str:
-        store, own = self._route(name)
+        store, own = self.locate(name)
         return store.where(own)
 
     def address(self, name: str = "") -> Address:
-        store, own = self._route(name)
+        store, own = self.locate(name)
         return store.address(own)
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
@@ -53,7 +53,7 @@ class RoutedStore(SeveralStores):
     def path_to(self, other: Store, name: str) -> str:
         return self._own.path_to(other, name)
 
-    def _route(self, name: str) -> tuple[Store, str]:
+    def locate(self, name: str) -> tuple[Store, str]:
         for start, store in self._routes.items() if name and name not in self._tables else ():
             if name.startswith(start):
                 return store, name.removeprefix(start)

@@ -111,6 +111,14 @@ class Store(ABC):
     def path_to(self, other: "Store", name: str) -> str:
         """The name, perhaps with `..`, under which this store reaches a file of another."""
 
+    def link(self, name: str, other: "Store", source: str) -> bool:
+        """Make `name` a file of `other`, if that needs no bytes to pass through here. It replaces what has the name."""
+        return False
+
+    def locate(self, name: str) -> tuple["Store", str]:
+        """The store that holds a file itself, and its name there."""
+        return self, name
+
     def url_of(self, name: str) -> str | None:
         """How a manifest anywhere can refer to a file, free of secrets. None for a disk: a release names no path."""
         return None

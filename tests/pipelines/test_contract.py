@@ -3,7 +3,10 @@
 import json
 from itertools import islice
 
+import numpy as np
 import pytest
+from pytorch_metric_learning.samplers import MPerClassSampler
+from torch.utils.data import BatchSampler, RandomSampler
 
 import shardfeed as sf
 from tests.observe import assert_same_batches, joined
@@ -43,8 +46,22 @@ CASES = {
     "mixed": ("mixture", lambda ranks: sf.PKSampler(8 // ranks, 3, "samples"), FACES),
     "patches": ("faces", lambda ranks: sf.ShuffleSampler(8 // ranks, batches=3), sf.patch_recipe(30, 16)),
     "imagenet": ("photos", lambda ranks: sf.ShuffleSampler(8 // ranks, batches=3), sf.imagenet_recipe(size=16)),
+    "pk by camera": ("annotated", lambda ranks: sf.PKSampler(4 // ranks, 3, spread_over="camera"), FACES),
+    "pk weighted": ("annotated", lambda ranks: sf.PKSampler(4 // ranks, 2, weights="score", batches=5), FACES),
+    "repeats": ("faces", lambda ranks: sf.ShuffleSampler(32 // ranks, repeats=3), FACES),
+    "short last batch": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks, pad=False), FACES),
+    "clips": ("recordings", lambda ranks: sf.ClipSampler(4 // ranks, 5, batches=4, time_flip=0.5), EVENTS),
+    "own lists": ("faces", lambda ranks: [[5, 1, 9, 5], list(range(20, 32)), [3, 2, 1, 0]], FACES),
+    "own function": ("faces", lambda ranks: lambda epoch: [np.random.choice(90, 4 * n) for n in (1, 3, 2)], FACES),
+    "torch's": ("faces", lambda ranks: BatchSampler(RandomSampler(range(40)), 8, drop_last=True), FACES),
+    "metric learning's": (
+        "faces",
+        lambda ranks: BatchSampler(MPerClassSampler(np.arange(90) % 9, 2, 8, 32), 8, True),
+        FACES,
+    ),
     "sequential": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks), FACES),
 }
+UNSHUFFLED = ("sequential", "short last batch", "lanes, evaluation", "own lists")
 
 
 @pytest.fixture(params=CASES)
@@ -63,7 +80,7 @@ def test_len_is_true_and_constant_and_epochs_differ(make, request):
     length, epochs = len(loader), [list(loader) for _ in range(3)]
     assert [len(epoch) for epoch in epochs] == [length] * 3 and len(loader) == length and loader.epoch == 3
     keys = [[batch["key"] for batch in epoch] for epoch in epochs]
-    assert (keys[0] == keys[1]) == (request.node.callspec.params["make"] in ("sequential", "lanes, evaluation"))
+    assert (keys[0] == keys[1]) == (request.node.callspec.params["make"] in UNSHUFFLED)
     with pytest.raises(AssertionError):  # where the samples are the same, their augmentation is not
         assert_same_batches(epochs[0], epochs[1])
     loader.set_epoch(1)

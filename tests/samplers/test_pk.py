@@ -79,7 +79,7 @@ def test_identities_meet_as_they_would_by_chance():
     [
         (lambda: sf.PKSampler(64, 4).plan(with_sizes([2] * 400), 0, 0, 8), "needs 512 .* has 400. Lower p to 50 or"),
         (lambda: sf.PKSampler(1, 4).plan(with_sizes([2] * 3), 0, 0, 8), 'Pass distinct="rank"'),
-        (lambda: sf.PKSampler(1, 4).plan(Columns(label=[0, -1]), 0, 0, 1), "1 of the 2 samples .* have none"),
+        (lambda: sf.PKSampler(1, 4).plan(Columns(label=[-1, -1]), 0, 0, 1), "have none"),
         (lambda: sf.PKSampler(0, 4), "p must be a whole number of 1 or more, not 0"),
         (lambda: sf.PKSampler(2, 4.0), "k must be"),
         (lambda: sf.PKSampler(2, 4, cover="all"), "cover must be one of 'identities', 'samples'"),

@@ -1,0 +1,100 @@
+"""Views with other labels than their release's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.format.index import IDENTITY_SCHEMA, MOST_CLASSES, as_numpy
+
+from .added import as_column
+from .view import OwnClasses, View
+
+
+def with_labels(view: View, given: Any) -> View:
+    """Numbers are the labels themselves, and names are numbered in sorted order."""
+    column = as_column("labels", given, len(view))
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        names = column.drop_null().unique().sort()
+        labels, numbers = as_numpy(pc.index_in(column, names)), np.arange(len(names))
+        return labelled(view, labels, _classes(numbers, numbers, names.cast(pa.string())))
+    try:
+        labels = as_numpy(column.cast(pa.int64()))
+    except pa.ArrowException:
+        raise ShardfeedError(f"labels must be whole numbers or names, not {column.type}.") from None
+    if not -1 <= labels.min() <= labels.max() < MOST_CLASSES:
+        raise ShardfeedError(
+            f"labels must be from 0 to {MOST_CLASSES - 1:,}, or -1 for none, not {labels.min()} to {labels.max()}."
+        )
+    numbers = np.unique(labels[labels >= 0])
+    return labelled(view, labels, _classes(numbers, numbers, pa.nulls(len(numbers), pa.string())))
+
+
+def relabelled(view: View) -> View:
+    present = view.identities.filter(pc.field("count") > 0).sort_by("label")
+    classes = _classes(as_numpy(present["identity"]), np.arange(len(present)), present["name"])
+    return labelled(view, _mapped(view["label"], as_numpy(present["label"]), np.arange(len(present))), classes)
+
+
+def joined_labels(parts: dict[str, View], shared: bool) -> tuple[Integers, OwnClasses]:
+    """For a mix: the labels of all parts' rows, end to end, and their classes."""
+    tables = [part.identities for part in parts.values()]
+    texts = [pc.coalesce(table["name"], table["identity"].cast(pa.string())) for table in tables]
+    if shared:
+        new, classes = _shared_classes(tables, texts, max(part.num_classes for part in parts.values()))
+    else:
+        firsts = np.cumsum([0, *(part.num_classes for part in parts.values())])
+        new = [as_numpy(table["label"]) + first for table, first in zip(tables, firsts, strict=False)]
+        names = [f"{part}/{text}" for part, own in zip(parts, texts, strict=True) for text in own.to_pylist()]
+        classes = _classes(np.concatenate(new), np.concatenate(new), pa.array(names, pa.string()), int(firsts[-1]))
+    labels = [
+        _mapped(part["label"], as_numpy(table["label"]), own)
+        for part, table, own in zip(parts.values(), tables, new, strict=True)
+    ]
+    return np.concatenate(labels), classes
+
+
+def labelled(view: View, labels: Integers, classes: OwnClasses) -> View:
+    identities = classes.identities
+    places = pc.index_in(pa.array(labels.astype(np.int32)), identities["label"].combine_chunks())
+    columns = {name: identities[name].take(places).combine_chunks() for name in ("identity", "label")}
+    return replace(view, added={**view.added, **columns}, classes=classes)
+
+
+def _shared_classes(
+    tables: list[pa.Table], texts: list[pa.ChunkedArray], size: int
+) -> tuple[list[Integers], OwnClasses]:
+    """One name or number is one identity. Labels stay if the parts agree in them, and else are ranks among all."""
+    every = pa.concat_tables(tables).append_column(
+        "text", pa.chunked_array([c for own in texts for c in own.chunks], pa.string())
+    )
+    distinct = every.group_by("text", use_threads=False).aggregate(
+        [(n, "first") for n in ("identity", "label", "name")]
+    )
+    pairs = len(every.group_by(["text", "label"]).aggregate([]))
+    numbered = every["name"].null_count == len(every)
+    if pairs == len(distinct) == len(every["label"].unique()):
+        distinct = distinct.sort_by("label_first")
+        labels = as_numpy(distinct["label_first"])
+    else:
+        distinct = distinct.sort_by("identity_first" if numbered else "text")
+        labels, size = np.arange(len(distinct)), len(distinct)
+    names = distinct["name_first"] if numbered else distinct["text"]
+    classes = _classes(as_numpy(distinct["identity_first"]) if numbered else labels, labels, names, size)
+    return [labels[as_numpy(pc.index_in(own, distinct["text"].combine_chunks()))] for own in texts], classes
+
+
+def _classes(identities: Integers, labels: Integers, names: Sequence[Any], size: int | None = None) -> OwnClasses:
+    columns = [identities.astype(np.int64), labels.astype(np.int32), names, np.zeros(len(labels), np.int64)]
+    return OwnClasses(pa.table(columns, IDENTITY_SCHEMA), int(labels.max(initial=-1)) + 1 if size is None else size)
+
+
+def _mapped(labels: Integers, old: Integers, new: Integers) -> Integers:
+    table = np.full(int(old.max(initial=-1)) + 2, -1)  # -1 reads the last place, and so stays
+    table[old] = new
+    return table[labels]

@@ -1,0 +1,113 @@
+"""The user's own steps."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64
+
+from shardfeed.samplers.global_seeds import globals_restored, seed_globals
+from shardfeed.samplers.listed import ListedPlan
+from shardfeed.samplers.plan import Columns, Plan
+from shardfeed.samplers.randomness import Integers, derive
+from shardfeed.shards.errors import ShardfeedError, quoted
+
+from .iterables import steps_of
+
+
+@dataclass(frozen=True, eq=False)
+class CustomSampler:
+    """Steps that you choose. A row is a place in `data.index`, and steps may differ in length.
+
+    `batches` is a list of lists of rows, a torch `BatchSampler`, or a function from the epoch to such lists. It is
+    read when an epoch starts, with the global generators seeded for that epoch, so that a state can resume it.
+
+    Each list is a global step, which the ranks split evenly. With `per_rank` it is this rank's alone, as from a
+    `DistributedSampler`.
+    """
+
+    batches: Iterable[Any] | Callable[[int], Iterable[Any]] = field(repr=False)
+    per_rank: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.batches, Iterator):
+            raise ShardfeedError("An iterator gives only one epoch. Pass a function from the epoch to it, or a list.")
+        if isinstance(self.batches, str | type) or not (isinstance(self.batches, Iterable) or callable(self.batches)):
+            raise ShardfeedError(
+                "sampler must be one such as sf.ShuffleSampler(batch_size=64), lists of rows, a torch BatchSampler, "
+                f"or a function from the epoch to such lists, not {quoted(self.batches)}."
+            )
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the steps are plain lists, with none of the user's code behind them."""
+        return isinstance(self.batches, Sequence) or hasattr(self.batches, "shape")
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        if self.per_rank:
+            return {"per_rank": True, "ranks": world_size}
+        return {"per_rank": False} | ({"batches": _digest(*_flat(self._steps(0)))} if self.is_fixed else {})
+
+    def known_length(self) -> int | None:
+        try:
+            return len(self.batches) if isinstance(self.batches, Sized) else None
+        except TypeError:  # a BatchSampler of something that has no length
+            return None
+
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        return self.plan_for(columns, seed, epoch, 0, world_size)
+
+    def plan_for(self, columns: Columns, seed: int, epoch: int, rank: int, world_size: int) -> Plan:
+        with globals_restored():
+            seed_globals(derive(seed, epoch, "custom", rank * self.per_rank))
+            rows, starts = _flat(self._steps(epoch))
+        if len(outside := np.flatnonzero((rows < 0) | (rows >= len(columns)))):
+            raise ShardfeedError(
+                f"Step {np.searchsorted(starts, outside[0], side='right') - 1} of epoch {epoch} has the row "
+                f"{rows[outside[0]]}, but {columns.name} has the rows 0 to {len(columns) - 1:,}. A row is a place in "
+                "the index of the data that the loader is given."
+            )
+        lengths = np.diff(starts)
+        if not self.per_rank and len(uneven := np.flatnonzero(lengths % world_size)):
+            raise ShardfeedError(
+                f"Step {uneven[0]} of epoch {epoch} has {lengths[uneven[0]]} rows, which {world_size} ranks cannot "
+                f"split evenly. Make every step a multiple of {world_size}, or pass per_rank=True if it is one rank's."
+            )
+        return ListedPlan(columns, rows, starts=starts, digest=_digest(rows, starts), per_rank=self.per_rank)
+
+    def _steps(self, epoch: int) -> Iterable[Any]:
+        if isinstance(self.batches, Iterable):
+            return self.batches if self.is_fixed else steps_of(self.batches, epoch)
+        if not isinstance(steps := self.batches(epoch), Iterable):
+            raise ShardfeedError(f"The sampler's function must return lists of rows, not {quoted(steps)}.")
+        return steps
+
+
+def _flat(steps: Iterable[Any]) -> tuple[Integers, Integers]:
+    """All rows, and where each step starts and the last ends."""
+    arrays = [_rows(step, number) for number, step in enumerate(steps)]
+    if not arrays:
+        raise ShardfeedError("The sampler gives no step. Check its batch size against the number of samples.")
+    return np.concatenate(arrays), np.cumsum([0, *map(len, arrays)])
+
+
+def _rows(step: Any, number: int) -> Integers:
+    try:
+        rows = np.array(step.tolist() if hasattr(step, "tolist") else list(step))
+    except (TypeError, ValueError):
+        rows = np.array(0)
+    if rows.ndim == 0:
+        raise ShardfeedError(
+            f"Step {number} is {quoted(step)}, not a list of rows. Wrap a sampler of single rows in "
+            "torch.utils.data.BatchSampler(sampler, batch_size, drop_last=True)."
+        )
+    if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu":
+        raise ShardfeedError(f"Step {number} must be a list of one or more whole numbers, not {quoted(step)}.")
+    return rows.astype(np.int64, copy=False)
+
+
+def _digest(rows: Integers, starts: Integers) -> str:
+    digest = xxh3_64(rows.astype("<i8").data)
+    digest.update(starts.astype("<i8").data)
+    return f"{len(starts) - 1} steps ({digest.hexdigest()})"

@@ -1,0 +1,85 @@
+"""Random windows of recordings, shaped as lanes are."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from shardfeed.samplers.mixture import apportioned
+from shardfeed.samplers.plan import Columns, Plan
+from shardfeed.samplers.randomness import derive, permutation, uniform
+from shardfeed.shards.errors import ShardfeedError, check_integer
+
+from .plan import LanePlan
+from .sampler import LaneSampler
+from .segments import Frames, Segments
+
+
+@dataclass(frozen=True)
+class ClipSampler:
+    """`clips` windows of `length` frames a rank, each from anywhere, in batches like those of `LaneSampler`.
+
+    A clip ends at a labelled frame, and an epoch has one for each, or has `batches` steps. Without labels, a clip
+    is any full window, and an epoch has as many frames as the data. The other settings are those of `LaneSampler`.
+    """
+
+    clips: int
+    length: int
+    _: KW_ONLY
+    batches: int | None = None
+    time_flip: float = 0.0
+    flip_offset: int = -1
+    keep_labels: float | Mapping[str, Sequence[int]] | None = field(default=None, repr=False)
+    recordings: float = 1.0
+    labels: str = "boxes"
+
+    def __post_init__(self) -> None:
+        check_integer("clips", self.clips)
+        if self.batches is not None:
+            check_integer("batches", self.batches)
+        self._as_lanes()
+
+    def settings(self, world_size: int) -> dict[str, Any]:
+        return self._as_lanes().settings(world_size) | {"batches": self.batches}
+
+    def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        if columns.mixture:
+            raise ShardfeedError("ClipSampler takes no weights. Mix without them.")
+        frames, has_labels = Frames.of(columns, self.labels), f"{self.labels}_size" in columns
+        used = frames.of_some_recordings(self.recordings)
+        keep = self._as_lanes().keep_labels
+        shown = frames.labelled & used if keep is None else frames.keeping_labels(keep, columns, used)
+        starts, ends = frames.bounds[frames.stretches], frames.bounds[frames.stretches + 1]
+        first_full = np.minimum(starts + self.length, ends) - 1
+        lasts = np.flatnonzero(shown if has_labels else used & (np.arange(len(used)) >= first_full))
+        if not len(lasts):
+            raise ShardfeedError(f"No recording of {columns.name} has labels. Name their field with labels=.")
+
+        width, key = self.clips * world_size, derive(seed, epoch, "clips")
+        steps = self.batches or max((len(lasts) if has_labels else int(used.sum()) // self.length) // width, 1)
+        last = lasts[apportioned(np.ones(len(lasts)), steps * width, seed, epoch)[permutation(key, steps * width)]]
+        low, high = np.maximum(last - self.length + 1, starts[last]), last + 1
+        backwards = uniform(derive(key, "flips"), np.arange(len(last))) < self.time_flip
+        if has_labels:  # backwards, the label moves to another frame, and its run-up lies on the other side
+            moved = last - self.flip_offset
+            backwards &= (moved >= starts[last]) & (moved < ends[last])
+            low = np.where(backwards, moved, low)
+            high = np.where(backwards, np.minimum(moved + self.length, ends[last]), high)
+        return LanePlan(
+            columns,
+            np.arange(steps * width).reshape(steps, width),
+            frames=frames,
+            visits=Segments(low, high, backwards),
+            windows=np.zeros((steps, width), np.int64),
+            length=self.length,
+            offset=self.flip_offset,
+            shown_labels=shown,
+            withholds=keep is not None,
+        )
+
+    def _as_lanes(self) -> LaneSampler:
+        shared = {
+            name: getattr(self, name) for name in ("time_flip", "flip_offset", "keep_labels", "recordings", "labels")
+        }
+        return LaneSampler(self.clips, self.length, **shared)

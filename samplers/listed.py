@@ -1,0 +1,27 @@
+"""Plans whose steps are lists of rows, of any lengths."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .plan import Layout, Plan, Step
+from .randomness import Integers
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ListedPlan(Plan):
+    """`rows` is flat: a step is `rows[starts[step] : starts[step + 1]]`. The ranks split it as evenly as it goes."""
+
+    starts: Integers
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def step(self, number: int, rank: int, world_size: int) -> Step:
+        start, end = self.starts[number : number + 2].tolist()
+        if self.per_rank:
+            places = np.arange(end - start) + rank * (2**32 // world_size)  # so that the ranks' draws differ
+            return Step(self.rows[start:end], Layout(places, places))
+        places = np.arange(rank * (end - start) // world_size, (rank + 1) * (end - start) // world_size)
+        extras = {} if self.valid_count is None else {"valid": np.ones(len(places), bool)}
+        return Step(self.rows[start + places], Layout(places, places), extras)

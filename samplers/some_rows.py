@@ -1,0 +1,70 @@
+"""Planning over only some rows of an index."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .mixture import Mixture
+from .plan import Columns, Plan
+from .randomness import Integers
+
+
+class SomeRows:
+    """The `Columns` of `rows`, which are in rising order."""
+
+    def __init__(self, whole: Columns, rows: Integers) -> None:
+        self._whole, self._rows, self.name = whole, rows, whole.name
+
+    @property
+    def kinds(self) -> Mapping[str, str]:
+        return self._whole.kinds
+
+    @property
+    def run_length(self) -> int:
+        return self._whole.run_length
+
+    @property
+    def block_sizes(self) -> Integers:
+        return self._whole.block_sizes
+
+    @property
+    def num_classes(self) -> int:
+        return self._whole.num_classes
+
+    @property
+    def mixture(self) -> Mixture | None:
+        if (mixture := self._whole.mixture) is None:
+            return None
+        return mixture._replace(stored=self._rows if mixture.stored is None else mixture.stored[self._rows])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._whole
+
+    def __getitem__(self, column: str) -> NDArray[Any]:
+        return np.asarray(self._whole[column][self._rows])
+
+    def codes(self, column: str) -> Integers:
+        return self._whole.codes(column)[self._rows]
+
+    def texts(self, column: str, rows: Integers) -> list[str]:
+        return self._whole.texts(column, self._rows[rows])
+
+    def source_order(self) -> Integers:
+        order = self._whole.source_order()
+        return np.searchsorted(self._rows, order[np.isin(order, self._rows)])
+
+    def widened(self, plan: Plan, reason: str) -> Plan:
+        """A plan over these rows as one over the whole. `reason` says which rows the others are."""
+        return replace(
+            plan,
+            columns=self._whole,
+            rows=self._rows[plan.rows],
+            field_rows={name: self._rows[rows] for name, rows in plan.field_rows.items()},
+            left_out={reason: len(self._whole) - len(self), **plan.left_out},
+        )

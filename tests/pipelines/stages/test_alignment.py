@@ -1,0 +1,98 @@
+"""Nothing is overwritten or misaligned in silence."""
+
+import numpy as np
+import pytest
+
+import shardfeed as sf
+from tests.observe import whole_batch
+from tests.sources import Listed, encoded, jpeg
+
+
+def made(path, fields, count=4, **columns):
+    sf.convert(Listed([fields] * count, **columns), path, workers=0)
+    return sf.Dataset(path)
+
+
+def ramps(height, width):
+    """Red tells a pixel's share of the width, and green of the height."""
+    y, x = (np.mgrid[:height, :width] + 0.5) / np.array([height, width])[:, None, None] * 255
+    return encoded(np.stack([x, y, 0 * x], axis=-1).round().astype(np.uint8), "PNG")
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [
+        sf.CenterCrop(8),
+        sf.Fit(12),
+        sf.Resize(12),
+        sf.RandomResizedCrop(12),
+        sf.RandomFlip(1),
+        sf.RandomRotation(1),
+        sf.RandomZoom(1, inwards=1),
+        sf.PrincipalCrop((0.5, 0.5)),
+        sf.PrincipalResize(12),
+    ],
+    ids=lambda stage: type(stage).__name__,
+)
+def test_aligned_fields_of_different_sizes_keep_one_region_or_are_refused(tmp_path, stage):
+    data = made(tmp_path, {"lr": ramps(24, 32), "hr": ramps(96, 128)})
+    if isinstance(stage, sf.CenterCrop):
+        with pytest.raises(sf.ShardfeedError, match="different regions of 'lr', which is 24×32, and 'hr'"):
+            whole_batch(data, [sf.Decode(), stage])
+        return
+    batch = whole_batch(data, [sf.Decode(), stage, sf.Resize((6, 6))])
+    assert (batch["lr"].float() - batch["hr"].float())[..., 1:-1, 1:-1].abs().max() <= 255 / 24
+
+
+def test_a_mask_of_another_aspect_is_refused_where_it_would_part_from_its_image(tmp_path):
+    mask = sf.Member(encoded(np.ones((32, 32), np.uint8), "PNG"), "mask", "png")
+    data = made(tmp_path, {"image": ramps(32, 64), "mask": mask, "style": ramps(20, 20)})
+    assert whole_batch(data, [sf.Decode(["image", "style"]), sf.Fit(8)])["style"].shape == (4, 3, 8, 8)
+    with pytest.raises(sf.ShardfeedError, match="different regions of 'image'.* and 'mask'"):
+        whole_batch(data, [sf.Decode(), sf.Fit(8)])
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [sf.Resize(50), sf.CenterCrop(20, report=True)],
+        [sf.Fit(50, report=True)],
+        [sf.RandomResizedCrop(40, report=True)],
+        [sf.CenterCrop((60, 120), report=True), sf.Resize(30, report=True)],
+    ],
+)
+def test_the_reported_offset_is_where_the_pixels_come_from(tmp_path, stages):
+    batch = whole_batch(made(tmp_path, {"image": ramps(100, 200)}), [sf.Decode(), *stages])
+    assert batch["original_size"].tolist() == [[100, 200]] * 4
+    for image, offset in zip(batch["image"].double(), batch["crop_offset"], strict=True):
+        for line, cut in ((image[1, 2:-2, 5], offset[0]), (image[0, 5, 2:-2], offset[1])):
+            slope, first = np.polyfit(np.arange(len(line)) + 2.5, line, 1)
+            assert abs(first / slope - cut) < 1.5
+
+
+def test_a_name_that_a_sampler_adds_is_an_error_until_the_field_is_renamed(tmp_path):
+    data = made(
+        tmp_path, {"frame": jpeg(0)}, group=[0] * 4, position=list(range(4)), flipped=[7] * 4, recording=["a"] * 4
+    )
+    lanes, renamed = sf.LaneSampler(1, 4), sf.Decode(rename={"frame": "picture"})
+    with pytest.raises(sf.ShardfeedError, match=r"The sampler adds 'frame'.*rename=\{\"frame\""):
+        list(sf.Loader(data, lanes, workers=0))
+    [batch] = sf.Loader(data, lanes, [renamed, sf.RandomFlip(0)], workers=0)
+    assert batch["frame"].tolist() == [[0, 1, 2, 3]] and batch["picture"][0, 0].equal(data[0]["frame"])
+    for column, who in {"recording": "The sampler", "flipped": "RandomFlip"}.items():
+        with pytest.raises(sf.ShardfeedError, match=f"{who} adds '{column}'.*with_columns"):
+            list(sf.Loader(data, lanes, [renamed, sf.RandomFlip()], columns=column, workers=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "stages"),
+    [
+        ("patch", [sf.Patch(8)]),
+        ("original_size", [sf.Resize(8, report=True)]),
+        ("weak_image", [sf.Branches({"weak": []})]),
+    ],
+)
+def test_a_name_that_a_stage_adds_is_an_error(faces, name, stages):
+    data = faces.with_columns(**{name: range(len(faces))})
+    with pytest.raises(sf.ShardfeedError, match=f"adds '{name}' to the batch"):
+        next(iter(sf.Loader(data, sf.ShuffleSampler(2), [sf.Decode(), *stages], columns=name, workers=0)))
