@@ -19,7 +19,7 @@ _TIMES = 10
 
 def run() -> str:
     few = corpus.COUNTS["faces"]
-    sources = {few: corpus.source("faces"), few * _TIMES: _repeated_faces()}
+    sources = {few: corpus.source("faces"), few * _TIMES: repeated_faces()}
     contenders = {str(n): Contender(watched, {"source": str(path), "samples": n}) for n, path in sources.items()}
     comparison, (small, large) = compare(contenders, min(ROUNDS, 3)), contenders
     rows: list[list[object]] = [["RecordIO faces", "seconds", "peak memory MB"]]
@@ -61,7 +61,7 @@ def _peak(pid: int) -> int:
     return int(words[0]) * 1024 if words else 0
 
 
-def _repeated_faces() -> Path:
+def repeated_faces() -> Path:
     """The faces ten times over, each time as other identities."""
     folder = corpus.DATA / f"faces-x{_TIMES}"
     if not (folder / "train.idx").exists():

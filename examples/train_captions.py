@@ -46,8 +46,8 @@ def main() -> None:
     everything = sf.Dataset(options.index, cache=options.index.with_name(f"{options.index.name}-cache"))
     data = everything.select(pc.field(options.score) >= options.min_score)
     print(f"{len(data):,} of {len(everything):,} samples have {options.score} >= {options.min_score:g}")
-    stages = [sf.Decode(["image", "txt"]), sf.RandomResizedCrop(32, scale=(0.8, 1)), tokenise, sf.Normalize(0.5, 0.5)]
-    loader = sf.Loader(data, sf.ShuffleSampler(8), stages, workers=2)
+    decode, crop = sf.Decode(["image", "txt"]), sf.RandomResizedCrop(32, scale=(0.8, 1))
+    loader = sf.Loader(data, sf.ShuffleSampler(8), [decode, crop, tokenise, sf.Normalize(0.5, 0.5)], workers=2)
 
     torch.manual_seed(0)
     pictures = nn.Sequential(nn.Conv2d(3, 16, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 8 * 8, WIDTH))

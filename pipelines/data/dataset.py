@@ -60,6 +60,7 @@ class Dataset:
     ) -> None:
         retry = Retry(attempts, retry_delay, timeout)
         self._view = View(open_release(url, storage_options, retry, shards, for_loading=True))
+        len(self._view)  # maps the index, so that a damaged one is refused here
         for kind in self.fields.values():
             kind_called(kind)  # a later shardfeed may have written another
         if release_id is not None:

@@ -12,7 +12,7 @@ from PIL import Image
 import shardfeed as sf
 from tests.observe import eventually, python, torchrun
 from tests.servers import environment
-from tests.sources import write_captioned_shards
+from tests.sources import write_captioned_shards, write_files
 from tests.web import WebServer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -38,10 +38,34 @@ def test_training_raises_retrieval_accuracy(demo, ranks):
     assert after > before + 0.2
 
 
-def test_a_killed_torchrun_job_from_a_bucket_resumes_to_the_same_weights(bucket, faces_url, tmp_path):
+def test_re_identification_from_market_names_raises_rank_1(demo, tmp_path):
+    data, files = sf.Dataset(demo[0] / "release"), {}
+    for row, person in enumerate(data.index["identity"].to_pylist()):
+        folder = "bounding_box_train" if person % 5 else "bounding_box_test" if row % 4 else "query"
+        junk = folder == "bounding_box_test" and row % 9 == 0
+        files[f"{folder}/{'-1' if junk else f'{person:04d}'}_c{1 + row % 6}s1_{row:06d}_00.jpg"] = data.read(row)
+    write_files(tmp_path / "market", files)
+    said = python(EXAMPLES / "reidentify.py", tmp_path / "market", tmp_path / "out", "--epochs", 2).stdout
+    before, after = map(float, re.findall(r"accuracy \w+: ([\d.]+)", said))
+    assert after > before + 0.1
+
+
+def test_a_model_learns_from_its_own_clusters(demo):
+    done = python(EXAMPLES / "pseudo_labels.py", demo[0] / "release", "--epochs", 2)
+    first, last = map(float, re.findall(r"loss ([\d.]+)", done.stdout))
+    assert last < first and "never shows 360 of 3,600 samples" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "example",
+    [["train_faces.py", "--identities", 8, "--window", "150kB"], ["mine_hard_identities.py"]],
+    ids=lambda e: e[0],
+)
+def test_a_killed_torchrun_job_from_a_bucket_resumes_to_the_same_weights(example, bucket, faces_url, tmp_path):
     def job(name):
-        options = ["--epochs", 5, "--identities", 8, "--window", "150kB", "--checkpoint", tmp_path / name]
-        return torchrun(2, EXAMPLES / "train_faces.py", faces_url, *options)
+        return torchrun(
+            2, EXAMPLES / example[0], faces_url, *example[1:], "--epochs", 5, "--checkpoint", tmp_path / name
+        )
 
     def position(name):
         state = torch.load(tmp_path / name)["loader"] if (tmp_path / name).exists() else {"epoch": 0, "step": 0}

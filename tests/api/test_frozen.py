@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import shlex
 import shutil
 from pathlib import Path
@@ -71,6 +72,34 @@ def test_a_saved_state_resumes_with_the_same_samples_and_draws(name):
     saved, resumed = json.loads((DATA / "frozen/states.json").read_text())[name], loader(name)
     resumed.load_state_dict(saved["state"])
     assert rest_of_epoch(resumed) == saved["following"]
+
+
+def later_loader(name):
+    """As `loader`, with what came after the first plan version."""
+    data = sf.Dataset(RELEASE)
+    rows = range(len(data))
+    viewed = data.with_columns(camera=[row % 3 for row in rows], score=[1.0 + row % 4 for row in rows])
+    mixed = sf.mix({"query": data.take(rows[:20]), "gallery": data.take(rows[20:])})
+    data, sampler = {
+        "mix": (mixed, sf.SequentialSampler(5, order="source")),
+        "pk by camera": (viewed, sf.PKSampler(1, 3, "samples", spread_over="camera")),
+        "pk weighted": (
+            viewed.with_labels([row % 5 - 1 for row in rows]),
+            sf.PKSampler(1, 2, weights="score", batches=5),
+        ),
+        "repeats": (data, sf.ShuffleSampler(3, repeats=3)),
+        "short last batch": (data, sf.SequentialSampler(5, pad=False)),
+        "clips": (data, sf.ClipSampler(2, 3, batches=4, time_flip=0.5)),
+        "custom": (data, lambda epoch: [[random.randrange(48) for _ in range(4)] for _ in range(4)]),
+    }[name]
+    return sf.Loader(data, sampler, [drawing], seed=7, workers=0, rank=1, world_size=2)
+
+
+@pytest.mark.parametrize("saved", json.loads((DATA / "frozen-plan-2/states.json").read_text()), ids=lambda s: s["name"])
+def test_a_state_of_a_later_sampler_or_of_a_mix_resumes_under_its_own_plan_version(saved):
+    resumed = later_loader(saved["name"])
+    resumed.load_state_dict(saved["state"])
+    assert [rest_of_epoch(resumed), rest_of_epoch(resumed)] == saved["following"]
 
 
 def test_a_source_has_one_id_on_any_path_date_locale_and_worker_count(tmp_path):
