@@ -45,6 +45,7 @@ from .pipelines.stages.grayscale import RandomGrayscale as RandomGrayscale
 from .pipelines.stages.jitter import ColorJitter as ColorJitter
 from .pipelines.stages.map import Map as Map
 from .pipelines.stages.normalize import Normalize as Normalize
+from .pipelines.stages.on_device import OnDevice as OnDevice
 from .pipelines.stages.patch import Patch as Patch
 from .pipelines.stages.per_group import PerGroup as PerGroup
 from .pipelines.stages.resize import Fit as Fit, Resize as Resize

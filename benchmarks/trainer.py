@@ -1,4 +1,4 @@
-"""What a trainer that runs pure Python, and a loader with one worker, cost each other."""
+"""What a trainer that runs pure Python, and a loader with one worker, cost each other, and what a step costs."""
 
 import statistics
 import subprocess
@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from itertools import islice, repeat
 
 from . import corpus, faces
-from .harness import ROUNDS, SECONDS, endless, markdown
+from .harness import ROUNDS, SECONDS, Contender, Figures, compare, endless, markdown
+from .idle_device import stand_in_for_cuda
 
 _PARTS = 10  # of a round: a Python loop's speed drifts within seconds, so what is compared must be close in time
 
@@ -24,7 +25,39 @@ def run() -> str:
     for name in rounds[0]:
         low, median, high = statistics.quantiles(each[name] for each in rounds)
         rows.append([name, f"{median:.0%}", f"{low:.0%} to {high:.0%}"])
-    return markdown(rows)
+    return f"{markdown(rows)}\n\n{_step_costs()}"
+
+
+def _step_costs() -> str:
+    jobs = {"128 faces": "faces", "256×3×224×224": "photos"}
+    contenders = {
+        f"{job} {device}": Contender(step_cost, {"kind": kind, "device": device})
+        for job, kind in jobs.items()
+        for device in ("cuda", "cpu")
+    }
+    found = compare(contenders, ROUNDS)
+    rows = [[job, *(f"{found.median(f'{job} {device}', 'ms'):.2f}" for device in ("cuda", "cpu"))] for job in jobs]
+    return markdown([["ms of CPU a step on the trainer's thread", "simulated device", "no device"], *rows])
+
+
+def step_cost(kind: str, device: str) -> Figures:
+    """The trainer's loop takes 10 ms, and the loader's time counts whether or not it has to wait."""
+    import shardfeed as sf
+
+    stand_in_for_cuda()
+    sampler = sf.PKSampler(faces.P, faces.K, "samples") if kind == "faces" else sf.ShuffleSampler(256, batches=1000)
+    stages = sf.face_recipe() if kind == "faces" else sf.imagenet_recipe()
+    with sf.Loader(sf.Dataset(corpus.release(kind)), sampler, stages, workers=1, device=device) as loader:
+        batches, spent = endless(loader, len), 0.0
+        sum(islice(batches, 8))
+        for _ in range(steps := 800 if kind == "faces" else 32):
+            began = time.thread_time()
+            next(batches)
+            spent += time.thread_time() - began
+            until = time.perf_counter() + 0.01
+            while time.perf_counter() < until:
+                pass
+    return {"rate": steps / spent, "ms": 1e3 * spent / steps}
 
 
 def _round(batches: Iterator[int]) -> dict[str, float]:

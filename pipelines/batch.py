@@ -1,6 +1,10 @@
 """The batch: what stages work on, and what the trainer gets."""
 
-from collections.abc import Callable, Iterator, Sequence
+import dis
+import logging
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +23,15 @@ from .trace import current_trace, each_sample
 Fields = str | Sequence[str] | None  # None stands for all that apply
 
 _NO_LAYOUT = Layout(np.empty(0, int), np.empty(0, int))
+_UNPACKING = dis.opmap["UNPACK_SEQUENCE"]
+_REMEMBERED = 1024
+# For the latest delivered batches, by the id of the very string that is their first name: that, and their step.
+_steps: OrderedDict[int, tuple[str, int, int, Layout]] = OrderedDict()
+_log = logging.getLogger("shardfeed")
+
+
+class UnpackingError(ShardfeedError, ValueError):
+    pass
 
 
 class Batch(dict[str, Any]):
@@ -38,6 +51,44 @@ class Batch(dict[str, Any]):
         self.original_sizes: list[Size] = []  # of each sample's first picture, as it is stored
         self.supplied: frozenset[str] = frozenset()  # the entries that come from the data or the sampler
         self.ignore: dict[str, int] = {}  # for masks: the value of what a stage pads
+        self.channels_first = False  # whether the images have been stacked so
+        self.joined: dict[str, list[int]] = {}  # lists of arrays that travel as one, with their lengths
+        for name in self.keys() if _steps else ():
+            if known := _steps.get(id(name)):
+                _, self.epoch, self.step, self.layout = known
+
+    def __iter__(self) -> Iterator[str]:
+        """`for images, labels in loader` gets here, and Python's own error would not say what to do."""
+        caller = sys._getframe().f_back
+        if caller and caller.f_code.co_code[caller.f_lasti] == _UNPACKING:
+            message = 'A batch is a dict. For tuples, pass outputs=("image", "label") or the like to the Loader.'
+            if caller.f_code.co_code[caller.f_lasti + 1] != len(self):
+                raise UnpackingError(message)
+            _log.warning(f"These variables get the names of the entries. {message}")
+        return super().__iter__()
+
+    @property
+    def requires_grad(self) -> bool:
+        return any(tensor.requires_grad for tensor in self.tensors())
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        _log.warning("Setting requires_grad on a batch changes none of its tensors. Call batch.requires_grad_().")
+
+    def remembered(self) -> "Batch":
+        """A batch whose step survives a framework that builds a new one from its entries, as Lightning and DDP do.
+
+        They pass the names on as they are, so one of them is made a string object that no other batch has.
+        """
+        if name := next((name for name in self.keys() if isinstance(name, str) and len(name) > 1), None):
+            own = name[:1] + name[1:]
+            entries = [(own if each is name else each, value) for each, value in self.items()]
+            self.clear()
+            self.update(entries)
+            _steps[id(own)] = own, self.epoch, self.step, self.layout
+            if len(_steps) > _REMEMBERED:
+                _steps.popitem(last=False)
+        return self
 
     @property
     def planned_size(self) -> Size | None:
@@ -103,15 +154,29 @@ class Batch(dict[str, Any]):
         return self
 
     def to(self, *args: Any, **options: Any) -> "Batch":
-        """As `Tensor.to`, for every tensor. A dtype applies to floating-point tensors only, as in `Module.to`."""
+        """As `Tensor.to`, for every tensor. A dtype applies to floating-point tensors only, as in `Module.to`.
+
+        Unless `non_blocking=False` is passed, a copy to a device goes on after this returns. Do not change the
+        original in place meanwhile.
+        """
+        import torch
+
+        from .transfer.uploader import upload_now
+
+        parse: Any = torch._C._nn._parse_to  # as Module.to does
+        device, dtype, non_blocking, layout = parse(*args[:3], **{n: v for n, v in options.items() if n != "copy"})
+        if "non_blocking" not in options and not any(isinstance(each, bool) for each in args):
+            non_blocking = device is not None and device.type not in ("cpu", "mps")  # there, values would come too late
+        batch, copy, tensors = self, options.get("copy", False), self.tensors()
+        plain = all(tensor.is_cpu and tensor.layout == torch.strided and not tensor.requires_grad for tensor in tensors)
+        if non_blocking and plain and device is not None and device.type == "cuda":
+            batch, device, copy = self.with_tensors(upload_now(tensors, device)), None, False
 
         def moved(tensor: Any) -> Any:
-            if tensor.is_floating_point():
-                return tensor.to(*args, **options)
-            device = tensor.new_empty(0).to(*args, **options).device
-            return tensor.to(device, non_blocking=options.get("non_blocking", False))
+            floats = {"dtype": dtype, "memory_format": layout} if tensor.is_floating_point() else {}
+            return tensor.to(device=device, non_blocking=non_blocking, copy=copy, **floats)
 
-        return self.map_tensors(moved)
+        return batch.map_tensors(moved)
 
     def cpu(self) -> "Batch":
         return self.map_tensors(lambda tensor: tensor.cpu())
@@ -129,12 +194,22 @@ class Batch(dict[str, Any]):
 
         return self.with_entries({name: _map_tensors(change, value, Tensor) for name, value in self.items()})
 
+    def tensors(self) -> list[Any]:
+        """All of them, those in lists too."""
+        return list(_tensors_in(self.values(), sys.modules["torch"].Tensor))
+
+    def with_tensors(self, tensors: Iterable[Any]) -> "Batch":
+        """With these in the places of `tensors()`."""
+        remaining = iter(tensors)
+        return self.map_tensors(lambda _: next(remaining))
+
     def with_entries(self, entries: dict[str, Any]) -> "Batch":
         """A batch of the same step with other entries."""
         batch = Batch(entries)
         batch.kinds, batch.encoded, batch.sizes = dict(self.kinds), dict(self.encoded), self.sizes
         batch.epoch, batch.step, batch.layout, batch.ignore = self.epoch, self.step, self.layout, self.ignore
         batch.supplied, batch.original_sizes = self.supplied, self.original_sizes
+        batch.channels_first, batch.joined = self.channels_first, self.joined
         return batch
 
 
@@ -155,6 +230,19 @@ def field_names(fields: Fields, default: Sequence[str]) -> list[str]:
 
 
 def _map_tensors(change: Callable[[Any], Any], value: Any, tensor: type) -> Any:
-    if isinstance(value, list):
+    if isinstance(value, list) and not _is_text(value):
         return [_map_tensors(change, item, tensor) for item in value]
     return change(value) if isinstance(value, tensor) else value
+
+
+def _tensors_in(values: Iterable[Any], tensor: type) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tensor):
+            yield value
+        elif isinstance(value, list) and not _is_text(value):
+            yield from _tensors_in(value, tensor)
+
+
+def _is_text(values: list[Any]) -> bool:
+    """Going through a step's keys one by one would cost more than all else."""
+    return bool(values) and type(values[0]) is str and set(map(type, values)) == {str}

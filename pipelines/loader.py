@@ -6,39 +6,34 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from itertools import islice
 from typing import Any, Literal, Self
 
 import torch
 
-from shardfeed.kinds.image import Image
-from shardfeed.kinds.table import fields_of
 from shardfeed.pipelines.data.dataset import Dataset
-from shardfeed.pipelines.device.delivery import Delivery, checked_device
+from shardfeed.pipelines.device.delivery import checked_device, wants_channels_first
+from shardfeed.pipelines.device.outputs import Outputs, as_outputs, checked_outputs
 from shardfeed.pipelines.engine.stage import Stage, named
+from shardfeed.pipelines.schedule.accelerate import known_to_accelerate
 from shardfeed.pipelines.schedule.agreement import Agreement, loader_name
-from shardfeed.pipelines.schedule.cache_client import CacheClient
-from shardfeed.pipelines.schedule.dispatcher import Dispatcher
 from shardfeed.pipelines.schedule.key_log import KeyLog
+from shardfeed.pipelines.schedule.pipeline import Pipeline, Settings
 from shardfeed.pipelines.schedule.planner import Planner, Share
-from shardfeed.pipelines.schedule.pool import InlinePool, Pool, ProcessPool
-from shardfeed.pipelines.schedule.position import Pass, Position
-from shardfeed.pipelines.schedule.ranks import find_ranks, local_ranks, next_rank
+from shardfeed.pipelines.schedule.position import Position
+from shardfeed.pipelines.schedule.ranks import Ranks
 from shardfeed.pipelines.schedule.replacer import Replacer
-from shardfeed.pipelines.schedule.sampler_handle import SamplerHandle
+from shardfeed.pipelines.schedule.sampler_handle import BatchSamplerHandle, SamplerHandle, SequentialHandle, unwrap
 from shardfeed.pipelines.schedule.state import STEPS, check_fingerprint, check_steps, make_state, read_state
-from shardfeed.pipelines.schedule.tasks import Tasks
 from shardfeed.pipelines.stages.decode import DecodeAll
-from shardfeed.pipelines.workers.runner import Runner, Stages
-from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.custom.sampler import CustomSampler
 from shardfeed.samplers.plan import PLAN_VERSION, Plan, Sampler, UsersSteps
+from shardfeed.samplers.sequential import SequentialSampler
+from shardfeed.shards.arguments import plain
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, listed
-from shardfeed.shards.system.cores import usable_cores
 
-from .batch import Batch, field_names
+from .batch import field_names
 
-_MOST_DEFAULT_WORKERS = 16
 _PEEKS_BEFORE_WARNING = 3
 _log = logging.getLogger("shardfeed")
 
@@ -47,24 +42,28 @@ class Loader:
     """Batches of `data` in the order that `sampler` plans, each put through `stages` (by default just `Decode`).
 
     A batch depends only on the release, sampler, stages, seed, epoch and step. Each pass is a new epoch, also after a
-    `break`. Only a look at one batch, as by `next(iter(loader))`, leaves the next pass as it was. `columns` names
-    further columns of the index to put into each batch.
+    `break`. Only a look at one batch, as by `next(iter(loader))`, changes nothing.
+
+    A batch is a dict, and `columns` names further columns of the index to put into it. `outputs=("image", "label")`
+    makes it a tuple of those, and a mapping renames entries. Images have channels-last strides, unless `memory_format`
+    is `torch.contiguous_format`.
 
     A pass uses `data`, `sampler` and `stages` as they are when it starts. Between passes they may be changed, or
     assigned to the attributes of those names. Lists of rows, a torch `BatchSampler` or a function stand for a
     `CustomSampler` of them.
 
     `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead. By default the node's
-    cores are shared among its ranks. `rank` and `world_size` default to torch.distributed's, then the environment's.
+    cores are shared among its ranks. The data is shared out over `process_group`, or by `rank` and `world_size`, which
+    default to torch.distributed's, then the launcher's.
 
     A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
     to `max_replaced` different samples. With `log_keys`, each rank notes the keys it delivers in that folder.
     """
 
-    batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+    # Accelerate reads these two when it makes a DataLoader of `dataset` and `batch_sampler`.
+    collate_fn, prefetch_factor = staticmethod(unwrap), None
     _planner: Planner
-    _pool: Pool | None
-    _dispatcher: Dispatcher | None
+    _look: tuple[int, int, Planner] | None  # the epoch, step and planner of a look that may yet become a pass
     _announced: str | None  # how the trainer has said that the next epoch is about to start
     _just_planned: Share | None  # by `len`, between `iter` and the first batch
 
@@ -75,79 +74,112 @@ class Loader:
         stages: Sequence[Stage] | None = None,
         *,
         columns: str | Sequence[str] = (),
+        outputs: Outputs = None,
+        memory_format: torch.memory_format | str = torch.channels_last,
         seed: int = 0,
         workers: int | None = None,
         prefetch: int = 3,
         device: str | int | torch.device = "cpu",
         rank: int | None = None,
         world_size: int | None = None,
+        process_group: Any = None,
         on_error: Literal["raise", "replace"] = "raise",
         max_replaced: int = 100,
         log_keys: str | os.PathLike[str] | None = None,
     ) -> None:
         self.data, self.sampler = data, sampler
         check_choice("on_error", on_error, ("raise", "replace"))
-        self._seed = check_integer("seed", seed, minimum=0)
-        self._workers = None if workers is None else check_integer("workers", workers, minimum=0)
-        self._prefetch = check_integer("prefetch", prefetch)
-        self._given_ranks = rank, world_size
+        seed, limit = check_integer("seed", seed, minimum=0), check_integer("max_replaced", max_replaced, minimum=0)
+        self._settings = Settings(
+            seed=seed,
+            columns=field_names(columns, ()),
+            workers=None if workers is None else check_integer("workers", workers, minimum=0),
+            prefetch=check_integer("prefetch", prefetch),
+            device=checked_device(device),
+            channels_first=wants_channels_first(memory_format),
+            replacer=Replacer(data._view, seed, limit) if on_error == "replace" else None,
+        )
+        self._outputs, self._ranks = checked_outputs(plain(outputs)), Ranks.given(rank, world_size, process_group)
         self._key_log = None if log_keys is None else KeyLog(log_keys)
-        limit = check_integer("max_replaced", max_replaced, minimum=0)
-        self._replacer = Replacer(data._view, self._seed, limit) if on_error == "replace" else None
-        self._device, self._columns = checked_device(device), field_names(columns, ())
         self.stages: Sequence[Stage] = [DecodeAll()] if stages is None else list(named(stages).values())
         self._position, self._plan_version, self._name = Position(), PLAN_VERSION, loader_name()
         self._set_up()
-        self._stages.fields(data.fields, 0)
+        self._pipeline.stages.fields(data.fields, 0)
         if not self._planner.users_steps or getattr(self._sampler, "is_fixed", False):
-            self._prepare_for(self._planner.share(0))  # so that what does not fit fails here
+            self._pipeline.check(self._planner, self._planner.share(0))  # so that what does not fit fails here
 
     def __len__(self) -> int:
         """The steps of an epoch: the same on every rank, and but for a `CustomSampler`, in every epoch."""
-        planner = self._current_planner()
-        sampler, current = planner.sampler, self._position.current
-        if current:
-            return current.steps
-        if not isinstance(sampler, UsersSteps):
-            return len((planner.known() or planner.share(self.epoch)).plan)
-        if (length := sampler.known_length()) is not None:
-            return length
-        if self._announced:  # the user's function may run, since its epoch is about to start
-            self._users_share(self.epoch)
-        return len((planner.known() or planner.share(self.epoch)).plan)
+        if self._position.current:
+            return self._position.current.steps
+        sampler = self._current_planner().sampler
+        length = sampler.known_length() if isinstance(sampler, UsersSteps) else None
+        return len(self._any_share().plan) if length is None else length
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         self._announced, self._just_planned = "by iter", None
+        return self._look_or_pass()
+
+    def __repr__(self) -> str:
+        stages = ", ".join(named(self.stages))
+        (rank, ranks), place = self._ranks.find(), f"epoch {self.epoch}, step {self._position.step}"
+        return (
+            f"<Loader of {len(self._data):,} samples of {self._data._view.name}: {self._sampler!r}, [{stages}], "
+            f"rank {rank} of {ranks}, {self._pipeline.workers} workers, {self._settings.device}, at {place}>"
+        )
+
+    def _look_or_pass(self) -> Iterator[Any]:
+        """While a pass is under way, only a second batch shows that another has begun, and ends the first."""
+        if not self._position.in_mid_pass or self._process != os.getpid():
+            yield from self._pass()
+            return
+        epoch, step = self._position.next_start
+        pipeline = Pipeline(dataclasses.replace(self._settings, workers=0, cached=False), self._data, self.stages)
+        pipeline.start(self._data, self.stages)
+        planner = self._new_planner(self._sampler, self._plan_version, pipeline)
+        batch = next(pipeline.batches(planner, planner.share(epoch), step))
+        self._look = look = epoch, step + 1, planner
+        try:
+            yield as_outputs(batch, self._outputs)
+        finally:
+            self._look = None if self._look is look else self._look
+        self._move(epoch, step)
+        yield from islice(self._pass(), 1, None)
+
+    def _pass_from(self, epoch: int, step: int) -> Iterator[Any]:
+        self._move(epoch, step)
         return self._pass()
 
-    def _pass(self) -> Iterator[Batch]:
+    def _pass(self) -> Iterator[Any]:
         began, position = time.perf_counter(), self._position
         self._abandon_pass()
-        rank, _ = find_ranks(*self._given_ranks, for_certain=True)
+        rank, _ = self._ranks.find(for_certain=True)
         if position.peeks == _PEEKS_BEFORE_WARNING:
             _log.warning("next(iter(loader)) gives the same batch every time. For further ones, keep one iterator.")
-        share = self._start(position.next_start[0])
+        share, costs = self._start(position.next_start[0]), self._pipeline.costs
         this_pass = position.begin(len(share.plan))
         exiting = sys.is_finalizing  # by then this module's names may be gone
         try:
-            for batch in self._batches(share, this_pass):
-                self._agreement.check(position.step - this_pass.start, last=position.step + 1 == this_pass.steps)
-                waited, began = time.perf_counter() - began, time.perf_counter()
-                if position.step == this_pass.start:
-                    self._costs.start_up += waited
-                else:
-                    self._costs.waited += waited
-                position.advance(this_pass)
-                if self._key_log:
-                    self._key_log.add(batch, rank)
-                yield batch
-                if position.current is not this_pass:
-                    raise ShardfeedError(
-                        "This pass was ended by a newer one, or by set_epoch, load_state_dict or close. "
-                        "A loader serves one pass at a time: make a second Loader for another."
-                    )
-                self._costs.elsewhere += time.perf_counter() - began
-                began = time.perf_counter()
+            with known_to_accelerate(share) as progress:
+                for batch in self._pipeline.batches(self._planner, share, this_pass.start):
+                    progress.end_of_dataloader = last = position.step + 1 == this_pass.steps
+                    self._agreement.check(position.step - this_pass.start, last)
+                    delivered = as_outputs(batch, self._outputs)
+                    began = costs.add_wait(began, first=position.step == this_pass.start)
+                    position.advance(this_pass)
+                    if self._key_log:
+                        self._key_log.add(batch, rank)
+                    yield delivered
+                    if position.current is not this_pass:
+                        if last:  # nothing is lost; a look at the next epoch leaves that as it was
+                            if not position.current and position.next_start == (this_pass.epoch + 1, 0):
+                                break
+                            return
+                        raise ShardfeedError(
+                            "This pass was ended by a newer one, or by set_epoch, load_state_dict or close. "
+                            "A loader serves one pass at a time: make a second Loader for another."
+                        )
+                    began, self._look = costs.add_training(began), None
             position.move(this_pass.epoch + 1, 0)
         except Exception:
             if position.current is this_pass:
@@ -159,7 +191,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        return self._position.epoch
+        return self._look[0] if self._look else self._position.epoch
 
     @property
     def data(self) -> Dataset:
@@ -172,9 +204,23 @@ class Loader:
         self._data = data
 
     @property
+    def dataset(self) -> Dataset:
+        """`data`, under a `DataLoader`'s name."""
+        return self._data
+
+    @property
+    def batch_size(self) -> int | None:
+        """Of this rank; None where the steps may differ."""
+        return getattr(self._sampler, "batch_size", None)
+
+    @property
+    def batch_sampler(self) -> BatchSamplerHandle:
+        return BatchSamplerHandle(self)
+
+    @property
     def sampler(self) -> Any:
         """The sampler's settings, and the `set_epoch` that trainers look for here."""
-        return SamplerHandle(self)
+        return (SequentialHandle if isinstance(self._sampler, SequentialSampler) else SamplerHandle)(self)
 
     @sampler.setter
     def sampler(self, given: Any) -> None:
@@ -196,11 +242,12 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch. It is small, JSON-able, and the same on all ranks."""
-        planner, step = self._planner if self._position.step else self._current_planner(), self._position.step
+        step = self._position.step
+        epoch, step, planner = self._look or (self.epoch, step, self._planner if step else self._current_planner())
         fingerprint = self._fingerprint(planner)
-        if step and (share := planner.known(self.epoch)) and (digest := _digest_of(share)):
+        if step and (share := planner.known(epoch)) and (digest := _digest_of(share)):
             fingerprint[STEPS] = digest
-        return make_state(self.epoch, step, self._plan_version, fingerprint)
+        return make_state(epoch, step, self._plan_version, fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass deliver what was left of the saved one, without reading the rest."""
@@ -225,15 +272,12 @@ class Loader:
 
     def stats(self) -> dict[str, Any]:
         """What this rank's loading has cost so far. The entry "bottleneck" says in a sentence what limits it."""
-        self._cache.ready(0, wait=False)  # takes in the latest counts of the process that fills the cache
-        return self._costs.summary(self._release.store.remote)
+        return self._pipeline.stats()
 
     def close(self) -> None:
         """End the worker processes now, and not when the loader is dropped. A new pass starts new ones."""
-        if self._pool:
-            self._pool.close()
-        self._cache.close()
-        self._pool = self._dispatcher = self._position.current = None
+        self._pipeline.close()
+        self._position.current = None
 
     def __enter__(self) -> Self:
         return self
@@ -242,9 +286,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | dict.fromkeys(
-            ["_pool", "_dispatcher", "_planner", "_cache", "_delivery", "_just_planned", "_prepared"]
-        )
+        return self.__dict__ | dict.fromkeys(["_pipeline", "_planner", "_just_planned", "_look"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
@@ -253,26 +295,15 @@ class Loader:
     def _set_up(self) -> None:
         """All that belongs to this process, and that a copy or a fork must make anew."""
         self._process = os.getpid()
-        self._costs, self._agreement = Costs(), Agreement(self._name)
-        self._pool = self._dispatcher = self._position.current = self._announced = self._just_planned = None
-        self._prepared: Planner | None = None
-        self._use_release()
-        self._use_stages()
+        self._pipeline, self._agreement = Pipeline(self._settings, self._data, self.stages), Agreement(self._name)
+        self._position.current = self._announced = self._just_planned = self._look = None
         self._planner = self._new_planner(self._sampler, self._plan_version)
 
-    def _use_release(self) -> None:
-        self._release, self._cache_settings = self._data._view.release, self._data._cache
-        self._cache = CacheClient(self._release, self._cache_settings, self._costs)
-
-    def _use_stages(self) -> None:
-        self._stages = Stages(self.stages, self._seed, normalize_later=self._device.type == "cuda")
-        self._delivery = Delivery(self._device, self._stages.final_normalize)
-
-    def _new_planner(self, sampler: Sampler, version: int) -> Planner:
-        view = self._data._view
-        if unknown := [name for name in self._columns if name not in view]:
+    def _new_planner(self, sampler: Sampler, version: int, pipeline: Pipeline | None = None) -> Planner:
+        view, stages = self._data._view, (pipeline or self._pipeline).stages
+        if unknown := [name for name in self._settings.columns if name not in view]:
             raise ShardfeedError(f"columns names {unknown[0]!r}, but the index has {listed(view.names, 30)}.")
-        return Planner(view, sampler, self._stages, self._seed, version, partial(find_ranks, *self._given_ranks))
+        return Planner(view, sampler, stages, self._settings.seed, version, self._ranks.find)
 
     def _current_planner(self) -> Planner:
         """Of the pass that is under way, or else for the data and the sampler as they are now."""
@@ -288,35 +319,42 @@ class Loader:
         self._just_planned, self._announced = share if self._announced == "by iter" else self._just_planned, None
         return share
 
+    def _any_share(self) -> Share:
+        """To count the steps or samples of."""
+        planner = self._current_planner()
+        if planner.users_steps and self._announced and not self._position.current:
+            self._users_share(self.epoch)  # the user's function may run, since its epoch is about to start
+        return planner.known() or planner.share(self.epoch)
+
+    def _next_share(self) -> Share:
+        """Of the pass that is under way, or else of the next."""
+        if self._position.in_mid_pass:
+            return self._planner.share(self.epoch)
+        self._abandon_pass()
+        planner, epoch, self._announced = self._current_planner(), self._position.next_start[0], "by iter"
+        return self._users_share(epoch) if planner.users_steps else planner.share(epoch)
+
     def _start(self, epoch: int) -> Share:
         """Take up the data, the sampler and the stages as they are now."""
-        data, resumed = self._data, self._position.next_start[1] > 0
-        begun = resumed and self._planner.known(epoch)
-        if data._view.release is not self._release or data._cache is not self._cache_settings:
-            self.close()
-            self._use_release()
+        begun = self._position.next_start[1] > 0 and self._planner.known(epoch)
         planner = self._current_planner()
         if planner.users_steps:
             self._users_share(epoch)
         self._announced = self._just_planned = None
-
-        before, delivery = self._stages.final_normalize, self._delivery
-        self._use_stages()
-        self._delivery = delivery if before == self._stages.final_normalize else self._delivery
-        self._pool = self._pool or self._new_pool()
-        if self._pool.use(Runner(self._stages, data.fields, self._release.reader(), data._max_record_size)):
-            planner.use(self._stages)
+        if self._pipeline.start(self._data, self.stages):
+            planner.use(self._pipeline.stages)
         share = planner.share(epoch)
         if begun:
             check_steps(_digest_of(begun), _digest_of(share))
-        self._prepare_for(share)
+        self._pipeline.check(planner, share)
         facts = {} if share.plan.per_rank else self._fingerprint(planner) | {STEPS: share.plan.digest}
-        self._agreement.post(epoch, facts | {"the number of steps": len(share.plan)}, next_rank(*share[2:4]))
+        self._agreement.post(epoch, facts | {"the number of steps": len(share.plan)}, self._ranks.following())
         return share
 
     def _move(self, epoch: int, step: int) -> None:
         self._abandon_pass()
         self._position.move(epoch, step)
+        self._look = None
 
     def _abandon_pass(self) -> None:
         """Workers outlive a pass only if it has come to its end."""
@@ -326,43 +364,6 @@ class Loader:
             self.close()
         self._position.current = None
 
-    def _prepare_for(self, share: Share) -> None:
-        self._cache.use(list(share.fields))
-        self._cache.check(share)
-        if self._prepared is self._planner:
-            return
-        self._prepared, view = self._planner, self._planner.view
-        if decoded := self._data._decoded:
-            decoded.check_room(view, fields_of({name: view.kinds[name] for name in share.fields}, Image))
-        for reason, count in share.plan.left_out.items():
-            _log.warning(
-                f"{type(self._sampler).__name__} never shows {count:,} of {len(view):,} samples: those {reason}."
-            )
-
-    def _batches(self, share: Share, this_pass: Pass) -> Iterator[Batch]:
-        if this_pass.start == this_pass.steps:
-            return iter(())
-        view, pool = self._planner.view, self._pool
-        assert pool
-        if self._dispatcher is None or self._dispatcher.view is not view:
-            pool.discard()
-            if self._replacer:
-                self._replacer.use(view)
-            tasks = Tasks(view, self._columns, self._cache, self._data._decoded)
-            self._dispatcher = Dispatcher(view, tasks, pool, self._cache, self._replacer, self._costs)
-        plan_from = this_pass.steps // 2 if self._dispatcher.pool.capacity > 1 else this_pass.steps
-
-        def following(step: int) -> Share | None:
-            return self._planner.following(share) if step >= plan_from else None
-
-        return self._delivery(self._dispatcher.batches(share, this_pass.start, following))
-
-    def _new_pool(self) -> Pool:
-        workers = self._workers
-        if workers is None:
-            workers = min(max(usable_cores() // local_ranks(), 1), _MOST_DEFAULT_WORKERS)
-        return ProcessPool(workers, self._prefetch, self._costs) if workers else InlinePool()
-
     def _fingerprint(self, planner: Planner, plan_epoch: int | None = None) -> dict[str, Any]:
         view = planner.view
         if view.added and not planner.users_steps and not planner.known():
@@ -370,9 +371,9 @@ class Loader:
         return {
             "release": view.release.manifest.release_id,
             "view": view.fingerprint,
-            "seed": self._seed,
+            "seed": self._settings.seed,
             "sampler": type(planner.sampler).__name__,
-            **planner.settings(find_ranks(*self._given_ranks)[1]),
+            **planner.settings(self._ranks.find()[1]),
             **view.used_columns(),
         }
 

@@ -32,7 +32,7 @@ def face_recipe(
     """
     stages: list[Stage] = [Decode(fields)]
     if size is not None:
-        stages.append(Resize(size if isinstance(size, tuple | list) else (size, size)))
+        stages.append(Resize(size if isinstance(size, Sequence) else (size, size)))
     if train:
         stages.append(RandomFlip())
     if train and augment:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
 
 from .counting import counting_within
@@ -18,6 +19,7 @@ from .randomness import Integers, derive, permutation, stable_order, uniform
 from .window import Windowing
 
 
+@takes_any_collection
 @dataclass(frozen=True)
 class BucketSampler:
     """Each step holds images of one bucket, the same on all ranks, with at most `max_pixels` pixels a rank.

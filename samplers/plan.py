@@ -136,6 +136,12 @@ class Plan:
         field_rows = {name: rows[number, places] for name, rows in self.field_rows.items()}
         return Step(self.rows[number, places], Layout(places, places // self.group_size), extras, field_rows)
 
+    def samples_of(self, rank: int, world_size: int) -> int:
+        """How many places that rank has in all steps."""
+        if type(self) is Plan:
+            return self.rows.size // world_size
+        return sum(len(self.step(number, rank, world_size).rows) for number in range(len(self)))
+
     def shown(self) -> Integers:
         """The rows of all places but padding."""
         return self.rows.reshape(-1)[: self.valid_count]

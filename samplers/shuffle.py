@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardfeed.samplers.weights import checked_weights, weights_setting
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
 from .leftovers import taking_part
@@ -17,6 +18,7 @@ from .randomness import Integers, derive, narrowed, permutation, uniform
 from .window import Windowing
 
 
+@takes_any_collection
 @dataclass(frozen=True, eq=False)
 class ShuffleSampler:
     """`batch_size` shuffled samples a rank.

@@ -34,7 +34,9 @@ def private_environment(tmp_path_factory):
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         for name in list(os.environ):
-            if name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE") or name.startswith(("AWS_", "GOOGLE_", "AZURE_")):
+            if name in ("RANK", "WORLD_SIZE") or name.startswith(
+                ("LOCAL_", "SLURM_", "OMPI_", "AWS_", "GOOGLE_", "AZURE_")
+            ):
                 patch.delenv(name)
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
             patch.setenv(name, os.devnull)

@@ -59,20 +59,22 @@ def prefetch(device: str | int | torch.device = "cuda", normalize: Normalize | N
     Batches are dicts or tuples. `normalize` needs those of `stages`, which know their image fields.
     """
     target = checked_device(device)
-    delivery = Delivery(target, normalize)
+    delivery = Delivery(target)
+    stages: dict[str, Any] = {"Normalize": normalize} if normalize and target.type == "cuda" else {}
 
     def taken_apart(given: Any) -> Batch:
         entries = given if isinstance(given, dict) else {f"{_ITEM}{place}": item for place, item in enumerate(given)}
         batch = (given if isinstance(given, Batch) else Batch()).with_entries(entries)
         batch.update({name: batch[name].movedim(-3, -1) for name in batch.fields_of(Image)})
         batch.layout = batch.layout._replace(shape=None)  # it is folded already
+        batch.channels_first = False
         if normalize and target.type != "cuda":
             batch.update({name: _normalized(batch[name], normalize) for name in batch.image_fields(normalize.fields)})
         return batch
 
     def stage(batches: Iterable[Any]) -> Iterator[Any]:
         _check_process("prefetch")
-        for batch in delivery(map(taken_apart, batches)):
+        for batch in delivery(map(taken_apart, batches), stages, 0):
             yield tuple(batch.values()) if f"{_ITEM}0" in batch else batch
 
     return stage

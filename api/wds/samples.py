@@ -18,7 +18,7 @@ from shardfeed.kinds.mask import Mask
 from shardfeed.kinds.plain import Bytes
 from shardfeed.kinds.recognise import declared_kind, kind_named_in, kind_of_image, kinds_in_json
 from shardfeed.kinds.table import KINDS, kind_of_extension
-from shardfeed.pipelines.schedule.ranks import find_ranks
+from shardfeed.pipelines.schedule.ranks import Ranks
 from shardfeed.samplers.plan import Layout
 from shardfeed.samplers.randomness import derive
 from shardfeed.shards.codecs import arrays, gzipped, images
@@ -140,4 +140,4 @@ def memory_of(sample: Sample) -> int:
 def stream_seed(seed: int, passes: int) -> int:
     """Another for each rank, worker and pass. Workers that are new in each epoch differ in torch's seed."""
     worker = get_worker_info()
-    return derive(seed, passes, find_ranks(None, None)[0], worker.seed if worker else "")
+    return derive(seed, passes, Ranks().find()[0], worker.seed if worker else "")

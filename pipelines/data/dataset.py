@@ -94,6 +94,10 @@ class Dataset:
                 sample[name] = value.movedim(-1, 0) if isinstance(kinds[name], Image) else value
         return {name: sample[name] for name in kinds if name in sample} | {"key": keys[0]} | sample
 
+    def __getitems__(self, rows: Any) -> Any:
+        """For a `DataLoader`. Rows from `loader.batch_sampler` stand for that loader's batch, stages applied."""
+        return rows.fetch_batch() if hasattr(rows, "fetch_batch") else [self[row] for row in rows]
+
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} samples: {self._view.name}>"
 

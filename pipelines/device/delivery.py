@@ -1,15 +1,18 @@
 """Getting batches to where the trainer wants them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import torch
 
 from shardfeed.pipelines.batch import Batch
-from shardfeed.pipelines.stages.normalize import Normalize
-from shardfeed.shards.errors import ShardfeedError
+from shardfeed.pipelines.engine.stage import DeviceStage
+from shardfeed.pipelines.transfer.uploader import Uploader, uploader_for
+from shardfeed.pipelines.workers.runner import StageError
+from shardfeed.samplers.randomness import derive
+from shardfeed.shards.errors import ShardfeedError, check_choice
 
-from .accelerator import Cuda
-from .prefetcher import Prefetcher
+from .prefetcher import prefetched
 from .tensors import arranged, as_tensors
 
 
@@ -23,19 +26,44 @@ def checked_device(given: str | int | torch.device) -> torch.device:
     return device
 
 
+def wants_channels_first(memory_format: torch.memory_format | str) -> bool:
+    name = str(memory_format).removeprefix("torch.")
+    check_choice("memory_format", name, ("channels_last", "contiguous_format"))
+    return name == "contiguous_format"
+
+
 class Delivery:
-    """Turns workers' batches into the trainer's. For a CUDA device it also applies `normalize`."""
+    """Turns workers' batches into the trainer's: tensors on its device, put through the stages that run there."""
 
-    def __init__(self, device: torch.device, normalize: Normalize | None) -> None:
-        self._device, self._normalize = device, normalize
-        self._prefetcher: Prefetcher | None = None
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._uploader: Uploader | None = None
 
-    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def __call__(self, batches: Iterator[Batch], stages: Mapping[str, DeviceStage], seed: int) -> Iterator[Batch]:
         batches = map(as_tensors, batches)
         if self._device.type == "cuda":
             # Not before now: the trainer may call torch.cuda.set_device after it has made the loader.
-            self._prefetcher = self._prefetcher or Prefetcher(Cuda(self._device), self._normalize)
-            batches = self._prefetcher(batches)
+            self._uploader = self._uploader or uploader_for(self._device)
+            batches = prefetched(batches, self._uploader)
         elif self._device.type != "cpu":
             batches = (batch.to(self._device) for batch in batches)
-        return map(arranged, batches)
+        return map(partial(_through, stages, seed), map(arranged, batches))
+
+
+def _through(stages: Mapping[str, DeviceStage], seed: int, batch: Batch) -> Batch:
+    for name, stage in stages.items():
+        try:
+            stage.on_device(batch, partial(_seed_of, seed, name, batch))
+        except ShardfeedError:
+            raise
+        except Exception as error:
+            raise StageError(
+                f"The stage {name} raised {type(error).__name__}: {error}\n"
+                f"It was at step {batch.step} of epoch {batch.epoch}, with the whole batch as tensors."
+            ) from error
+    return batch
+
+
+def _seed_of(seed: int, name: str, batch: Batch) -> int:
+    """The first sample's place in the global step tells the ranks apart."""
+    return derive(seed, batch.epoch, name, batch.step, *batch.layout.places[:1].tolist())

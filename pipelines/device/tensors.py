@@ -11,8 +11,9 @@ from shardfeed.pipelines.pixels.native import BFLOAT16
 
 
 def as_tensors(batch: Batch) -> Batch:
-    """Numeric arrays as tensors over the same memory. Images still have their channels last."""
-    return batch.with_entries({name: as_tensor(value) for name, value in batch.items()})
+    """Numeric arrays as tensors over the same memory. It changes the batch in place."""
+    batch.update({name: as_tensor(value) for name, value in batch.items()})
+    return batch
 
 
 def as_tensor(value: Any) -> Any:
@@ -28,9 +29,15 @@ def as_tensor(value: Any) -> Any:
 
 def arranged(batch: Batch) -> Batch:
     """Images as [..., C, H, W], and groups along a dimension of their own if the plan says so. No bytes move."""
+    for name, lengths in batch.joined.items():
+        batch[name] = list(batch[name].unsafe_split_with_sizes(lengths))  # "unsafe" lets each be changed in place
     if shape := batch.layout.shape:
-        batch.update({name: _folded(batch[name], *shape) for name in batch if name not in batch.layout.of_groups})
-    batch.update({name: batch[name].movedim(-1, -3) for name in batch.fields_of(Image)})
+        batch.update(
+            {name: _folded(value, *shape) for name, value in batch.items() if name not in batch.layout.of_groups}
+        )
+    for name in () if batch.channels_first else batch.fields_of(Image):
+        batch[name] = batch[name].movedim(-1, -3)
+    batch.joined = {}
     return batch
 
 

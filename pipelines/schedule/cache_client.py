@@ -25,8 +25,8 @@ from shardfeed.shards.system.children import Child
 from shardfeed.shards.system.sizes import format_size
 from shardfeed.shards.system.temporary import TemporaryFolder, temporary_folder
 
+from .launchers import local_ranks
 from .planner import Share
-from .ranks import local_ranks
 
 # Read-ahead beyond the window: enough to hide a bucket's latency, if the cache has the room.
 _AHEAD_UNITS = 16
@@ -37,7 +37,9 @@ _log = logging.getLogger("shardfeed")
 class CacheClient:
     """Serves one loader, pass after pass."""
 
-    def __init__(self, release: Release, settings: CacheSettings, costs: Costs) -> None:
+    def __init__(self, release: Release, settings: CacheSettings | None, costs: Costs) -> None:
+        """Without `settings`, nothing is cached, not even a window."""
+        self._allowed, settings = settings is not None, settings or CacheSettings.given(None, None)
         self._release, self._settings, self._costs = release, settings, costs
         self._fields: list[str] = []
         self._warned: set[str] = set()
@@ -129,7 +131,9 @@ class CacheClient:
     def _wanted(self, plan: Plan) -> bool:
         store = self._release.store
         asked = self._settings.folder or self._settings.size
-        return bool(self._fields and (asked or (store.remote and (plan.window or not store.serves_ranges))))
+        return bool(
+            self._allowed and self._fields and (asked or (store.remote and (plan.window or not store.serves_ranges)))
+        )
 
     def _windows(self, share: Share) -> dict[str, int]:
         """The bytes that each of this rank's streams keeps in the cache, under names that other ranks share."""

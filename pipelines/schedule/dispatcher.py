@@ -9,7 +9,6 @@ import numpy as np
 
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.data.view import View
-from shardfeed.pipelines.workers.runner import Task
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.plan import Step
 from shardfeed.samplers.randomness import Integers
@@ -17,12 +16,12 @@ from shardfeed.shards.reader import UnreadableError
 
 from .cache_client import CacheClient
 from .planner import Share
-from .pool import Pool
+from .pool import Job, Pool
 from .replacer import Replacer
 from .tasks import Tasks
 
 # The trainer's work leaves the CPU's caches cold for ours, so a task that is made alone costs twice as much.
-_TASKS_AT_ONCE = 8
+_TASKS_AT_ONCE = 16
 
 
 class _Submitted(NamedTuple):
@@ -42,7 +41,7 @@ class Dispatcher:
     replacer: Replacer | None
     costs: Costs
     _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
-    _made: dict[tuple[int, int], tuple[Step, Task]] = field(default_factory=dict)  # and not yet submitted
+    _made: dict[tuple[int, int], tuple[Step, Job]] = field(default_factory=dict)  # and not yet submitted
 
     def batches(self, share: Share, start: int, following: Callable[[int], Share | None]) -> Iterator[Batch]:
         """`following(step)` gives the next epoch's share, once it is planned."""
@@ -77,12 +76,13 @@ class Dispatcher:
     def _submit(self, share: Share, number: int) -> None:
         if (share.epoch, number) not in self._made:
             steps = {n: share.step(n) for n in range(number, len(share.plan))[:_TASKS_AT_ONCE]}
-            self._made = {(share.epoch, n): (step, self.tasks.make(share, n, step)) for n, step in steps.items()}
-        (step, task), replaced = self._made.pop((share.epoch, number)), 0
+            tasks = [self.tasks.make(share, n, step) for n, step in steps.items()]
+            self._made = {(share.epoch, task.step): (steps[task.step], self.pool.prepare(task)) for task in tasks}
+        (step, job), replaced = self._made.pop((share.epoch, number)), 0
         if self.replacer:
             step, replaced = self.replacer.mended(step, share.epoch, number)
         self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
-        self.pool.submit(self.tasks.make(share, number, step) if replaced else task)
+        self.pool.submit(self.pool.prepare(self.tasks.make(share, number, step)) if replaced else job)
 
     def _take(self, share: Share, number: int) -> Batch:
         while True:
@@ -97,7 +97,7 @@ class Dispatcher:
                 self._submit(share, number)
             else:
                 self.costs.add(costs)
-                self.costs.counts.update(steps=1, samples=len(step.rows), replaced=replaced)
+                self.costs.counts["replaced"] += replaced
                 return batch
 
     def _discard(self) -> None:

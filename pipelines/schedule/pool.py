@@ -14,12 +14,21 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.workers import worker
 from shardfeed.pipelines.workers.runner import Runner, Stages, Task
 from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
-from shardfeed.pipelines.workers.stats import Costs
+from shardfeed.pipelines.workers.stats import Costs, StepCosts
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.children import Child, Failure
 
 _DEATHS_A_STEP = 3
 _log = logging.getLogger("shardfeed")
+
+
+@dataclass(slots=True)
+class Job:
+    task: Task
+    pickled: bytes = b""
+    slot: int = -1
+    deaths: int = 0
+    answer: tuple[int, int] | Failure | None = None  # a parcel, or what went wrong
 
 
 class Pool(Protocol):
@@ -28,9 +37,12 @@ class Pool(Protocol):
     def use(self, runner: Runner) -> bool:
         """At a pass's start: work with the stages as they are now. Returns whether they have changed."""
 
-    def submit(self, task: Task) -> None: ...
+    def prepare(self, task: Task) -> Job:
+        """The part of submitting that is cheaper for several tasks in a row."""
 
-    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
+    def submit(self, job: Job) -> None: ...
+
+    def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         """Wait for a step's batch, or raise what its task raised."""
 
     def discard(self) -> None:
@@ -54,14 +66,18 @@ class InlinePool:
         self._at_start = self._as_left = _pickled_if_possible(runner.stages)
         return self._at_start is None or self._at_start != before
 
-    def submit(self, task: Task) -> None:
-        self._tasks[task.epoch, task.step] = task
+    def prepare(self, task: Task) -> Job:
+        return Job(task)
 
-    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
+    def submit(self, job: Job) -> None:
+        self._tasks[job.task.epoch, job.task.step] = job.task
+
+    def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         if self._at_start and self._as_left and _pickled_if_possible(self._runner.stages) != self._as_left:
             self._runner, self._as_left = replace(self._runner, stages=pickle.loads(self._at_start)), None
         try:
-            return self._runner.run(self._tasks.pop((epoch, step)), np.empty)
+            batch, costs = self._runner.run(self._tasks.pop((epoch, step)), np.empty)
+            return batch, costs.of_step()
         finally:
             self._as_left = self._as_left and _pickled_if_possible(self._runner.stages)
 
@@ -72,17 +88,9 @@ class InlinePool:
 
 
 @dataclass
-class _Job:
-    task: Task
-    slot: int
-    deaths: int = 0
-    answer: Parcel | Failure | None = None
-
-
-@dataclass
 class _Worker:
     child: Child
-    jobs: deque[_Job] = field(default_factory=deque)
+    jobs: deque[Job] = field(default_factory=deque)
 
 
 class ProcessPool:
@@ -91,7 +99,8 @@ class ProcessPool:
     def __init__(self, workers: int, prefetch: int, costs: Costs) -> None:
         self.capacity, self._costs, self._count = workers * prefetch, costs, workers
         self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
-        self._jobs: dict[tuple[int, int], _Job] = {}
+        self._jobs: dict[tuple[int, int], Job] = {}
+        self._lent: list[Slot] = []
         self._workers: list[_Worker] = []
         self._stages = self._runner = b""
 
@@ -110,21 +119,27 @@ class ProcessPool:
             self._introduce(each.child)
         return True
 
-    def submit(self, task: Task) -> None:
-        taken = {job.slot for job in self._jobs.values()}
+    def prepare(self, task: Task) -> Job:
+        return Job(task, pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+
+    def submit(self, job: Job) -> None:
+        taken = {each.slot for each in self._jobs.values()}
         # The first free slot, so that the spare ones stay untouched and cost no memory.
-        slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
-        self._jobs[task.epoch, task.step] = job = _Job(task, slot)
+        job.slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
+        self._jobs[job.task.epoch, job.task.step] = job
         self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
 
-    def take(self, epoch: int, step: int) -> tuple[Batch, Costs]:
+    def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         job = self._jobs[epoch, step]
         while job.answer is None:
             self._collect()
         del self._jobs[epoch, step]
         if isinstance(job.answer, Failure):
             raise job.answer.rebuilt()
-        return self._slots[job.slot].unpack(job.answer, lend=sum(slot.lent for slot in self._slots) < LENT_AT_MOST)
+        self._lent = [slot for slot in self._lent if slot.lent]
+        if lend := len(self._lent) < LENT_AT_MOST:
+            self._lent.append(self._slots[job.slot])
+        return self._slots[job.slot].unpack(Parcel(*job.answer), job.task, lend)
 
     def discard(self) -> None:
         while any(each.jobs for each in self._workers):  # they are writing to the slots
@@ -135,6 +150,7 @@ class ProcessPool:
         for each in self._workers:
             each.child.close()
         self._slots.clear()
+        self._lent.clear()
 
     def _child(self) -> Child:
         return Child(worker.serve, [slot.descriptor for slot in self._slots])
@@ -142,9 +158,9 @@ class ProcessPool:
     def _introduce(self, child: Child) -> None:
         child.send(worker.Orders(self._runner, [slot.descriptor for slot in self._slots]))
 
-    def _send(self, to: _Worker, job: _Job) -> None:
+    def _send(self, to: _Worker, job: Job) -> None:
         to.jobs.append(job)
-        to.child.send((job.task, job.slot))
+        to.child.send((job.pickled, job.slot))
 
     def _collect(self) -> None:
         """Wait until some worker has answered or died."""

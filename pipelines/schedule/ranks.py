@@ -1,55 +1,84 @@
 """Which of how many ranks this process is."""
 
-import os
+import logging
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-import torch.distributed
+import torch.distributed as dist
 
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
+from .launchers import Launch, launch
 
-def find_ranks(rank: int | None, world_size: int | None, *, for_certain: bool = False) -> tuple[int, int]:
-    """What is not given comes from torch.distributed, else from RANK and WORLD_SIZE, else it is one rank alone.
+_log = logging.getLogger("shardfeed")
 
-    Lightning starts the script again for each further rank, with WORLD_SIZE but no RANK, and starts torch.distributed
-    only in `fit`. Until it is needed `for_certain`, such a process gets the same answer as the first one did.
-    """
-    if _distributed():
-        found: tuple[int | None, int | None] = torch.distributed.get_rank(), torch.distributed.get_world_size()
-    else:
-        found = _variable("RANK"), _variable("WORLD_SIZE")
-    if rank is None and found[0] is None and not for_certain:
-        found = 0, None
-    world_size = check_integer("world_size", (found[1] or 1) if world_size is None else world_size)
-    if rank is None:
-        rank = 0 if world_size == 1 else found[0]
-    if rank is None:
-        raise ShardfeedError(
-            f"There are {world_size} ranks, but nothing says which one this is. "
-            "Pass rank=, or call torch.distributed.init_process_group first."
+
+@dataclass(frozen=True)
+class Ranks:
+    """What the user has said of them. `members` are a process group's, by their numbers in the whole job."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    members: tuple[int, ...] = ()
+
+    @classmethod
+    def given(cls, rank: int | None, world_size: int | None, group: Any) -> "Ranks":
+        if group is None:
+            return cls(rank, world_size)
+        if rank is not None or world_size is not None:
+            raise ShardfeedError("process_group decides rank and world_size. Leave those out.")
+        group = group.get_group() if getattr(group, "ndim", 0) == 1 else group  # a device mesh
+        if not isinstance(group, dist.ProcessGroup):
+            raise ShardfeedError(
+                f"process_group must be the data-parallel group that this rank is in, or that dimension of a device "
+                f"mesh, not {group!r}."
+            )
+        return cls(dist.get_rank(group), dist.get_world_size(group), tuple(dist.get_process_group_ranks(group)))
+
+    def find(self, *, for_certain: bool = False) -> tuple[int, int]:
+        """What is not given comes from torch.distributed, else from the launcher, else it is one rank alone.
+
+        Lightning starts the script again for each further rank, with WORLD_SIZE but no RANK, and starts
+        torch.distributed only in `fit`. Until it is needed `for_certain`, such a process gets the first one's answer.
+        """
+        found = Launch(dist.get_rank(), dist.get_world_size()) if _distributed() else launch()
+        if found.may_be_independent:
+            if for_certain and self.world_size is None:
+                _warn_of_tasks(found.world_size)
+            found = Launch(found.rank if self.world_size == found.world_size else None)
+        if self.rank is None and found.rank is None and not for_certain:
+            found = Launch(0)
+        world_size = check_integer(
+            "world_size", (found.world_size or 1) if self.world_size is None else self.world_size
         )
-    if check_integer("rank", rank, minimum=0) >= world_size:
-        raise ShardfeedError(f"rank must be below world_size, which is {world_size}, but it is {rank}.")
-    return int(rank), world_size
+        rank = self.rank if self.rank is not None else 0 if world_size == 1 else found.rank
+        if rank is None:
+            raise ShardfeedError(
+                f"There are {world_size} ranks, but nothing says which one this is. "
+                "Pass rank=, or call torch.distributed.init_process_group first."
+            )
+        if check_integer("rank", rank, minimum=0) >= world_size:
+            raise ShardfeedError(f"rank must be below world_size, which is {world_size}, but it is {rank}.")
+        return int(rank), world_size
 
-
-def next_rank(rank: int, world_size: int) -> int | None:
-    """The one to compare plans with, if the loader's ranks are those of torch.distributed."""
-    ours = _distributed() and (rank, world_size) == (torch.distributed.get_rank(), torch.distributed.get_world_size())
-    return (rank + 1) % world_size if ours and world_size > 1 else None
-
-
-def local_ranks() -> int:
-    """How many ranks share this node, as torchrun tells it. Ranks that meet on loopback are all on one."""
-    one_node = _distributed() and os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")
-    return _variable("LOCAL_WORLD_SIZE") or (torch.distributed.get_world_size() if one_node else 1)
+    def following(self) -> int | None:
+        """The rank to compare plans with, by its number in the job, if the loader is shared out over a group."""
+        rank, world_size = self.find()
+        if not _distributed() or world_size == 1:
+            return None
+        if self.members:
+            return self.members[(rank + 1) % world_size]
+        return (rank + 1) % world_size if (rank, world_size) == (dist.get_rank(), dist.get_world_size()) else None
 
 
 def _distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+    return dist.is_available() and dist.is_initialized()
 
 
-def _variable(name: str) -> int | None:
-    value = os.environ.get(name, "").strip()
-    if value and not value.isdecimal():
-        raise ShardfeedError(f"The environment has {name}={value!r}. Set it to a whole number, or unset it.")
-    return int(value) if value else None
+@cache
+def _warn_of_tasks(count: int) -> None:
+    _log.warning(
+        f"This is one of {count} tasks, but they have no process group, so each gets all of the data. Pass "
+        f"world_size={count} to share it out, or world_size=1 if they are separate jobs."
+    )

@@ -1,3 +1,5 @@
+import inspect
+import logging
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,6 +14,8 @@ from shardfeed.samplers.global_seeds import globals_restored, seed_globals
 from shardfeed.shards.errors import ShardfeedError, check_choice
 
 Form = Literal["numpy", "pil", "tensor"]
+_FORMS = {"numpy": "a NumPy array", "pil": "a Pillow image", "tensor": "a tensor"}
+_log = logging.getLogger("shardfeed")
 
 
 @fused_stage
@@ -31,18 +35,50 @@ class Map:
         if not callable(self.function):
             raise ShardfeedError(f"Map needs a function or a transform, not {self.function!r}.")
         check_choice("takes", self.takes, (None, "numpy", "pil", "tensor"))
+        if self.takes == "numpy" and _is_v2_transform(self.function):
+            _log.warning(f'{type(self.function).__name__} hands NumPy arrays back unchanged. Pass takes="pil" to Map.')
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         seeds, form = random.seeds().tolist(), self.takes or _usual_form(self.function)
+        untouched: list[bool] = []
 
         def mapped(image: Array, sample: int) -> Array:
             given = _as_form(image, form)
             seed_globals(seeds[sample])
-            return _as_array(self.function(given))
+            try:
+                result = self.function(given)
+            except (TypeError, AttributeError) as error:
+                error.add_note(
+                    f'Map gave it {_FORMS[form]}. If it needs another form, pass takes="numpy", "pil" or "tensor".'
+                )
+                raise
+            untouched.append(result is given)
+            return _as_array(result)
 
         batch.realise()  # the function may change sizes, and must run while the generators are ours
         with globals_restored():
-            return batch.update_images(mapped, self.fields)
+            batch.update_images(mapped, self.fields)
+        if (
+            form == "numpy"
+            and batch.step == 0
+            and all(untouched)
+            and any(map(_is_v2_transform, _used_by(self.function)))
+        ):
+            _log.warning('Map\'s function uses a torchvision transform, which ignores NumPy arrays. Pass takes="pil".')
+        return batch
+
+
+def _is_v2_transform(value: object) -> bool:
+    return str(getattr(value, "__module__", None) or getattr(value, "__name__", "")).startswith(
+        "torchvision.transforms.v2"
+    )
+
+
+def _used_by(function: object) -> list[object]:
+    if not inspect.isfunction(function):
+        return []
+    names = inspect.getclosurevars(function)
+    return [*names.nonlocals.values(), *names.globals.values()]
 
 
 def _usual_form(function: object) -> Form:

@@ -1,8 +1,10 @@
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,13 +15,15 @@ from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.native import FLOATS, scale_and_shift
 from shardfeed.shards.errors import ShardfeedError, check_choice
 
+_log = logging.getLogger("shardfeed")
+
 
 @fused_stage
 class Normalize:
     """To floats: (pixel / 255 - mean) / std, with one number each or one a channel.
 
     Float images count as being from 0 to 1 already. `dtype` is float32, float16 or bfloat16, by name or as torch's.
-    As the last stage it writes straight into the batch, or, for a CUDA device, runs there on the copied bytes.
+    If only `OnDevice` stages follow, it runs on a CUDA device, so that bytes are copied there and not floats.
     """
 
     mean: float | Sequence[float] = 0.0
@@ -27,6 +31,7 @@ class Normalize:
     fields: Fields = None
     _: KW_ONLY
     dtype: Any = "float32"
+    runs_in_workers: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))  # workers do not import torch
@@ -40,15 +45,30 @@ class Normalize:
             raise ShardfeedError(
                 f"mean and std must be numbers, or one a channel, with std above 0, not {self.mean!r} and {self.std!r}."
             )
+        if np.max(self.mean) > 1:
+            _log.warning(
+                f"Normalize first scales pixels to between 0 and 1, so mean={self.mean!r} is above them all. "
+                "If that is in levels of 255, divide mean and std by 255: 127.5 is 0.5."
+            )
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
         if self.dtype == "bfloat16":
             raise ShardfeedError(
-                "NumPy has no bfloat16 for later stages to work on. Make this Normalize the last stage."
+                "NumPy has no bfloat16 for later stages to work on. Put only OnDevice stages after this Normalize."
             )
         dtype = FLOATS[self.dtype]
         batch.realise()  # lazy work must keep the type
         return batch.update_images(lambda image, _: self.write(image, np.empty(image.shape, dtype)), self.fields)
+
+    def on_device(self, batch: Batch, seed: Callable[[], int]) -> None:
+        import torch
+
+        for name in batch.image_fields(self.fields):
+            images, from_bytes = batch[name], batch[name].dtype == torch.uint8
+            scale, shift = _on_device(self.constants(images.shape[-3], from_bytes).tobytes(), images.device)
+            batch[name] = (
+                (images if from_bytes else images.float()).mul(scale).add_(shift).to(getattr(torch, self.dtype))
+            )
 
     def constants(self, channels: int, from_bytes: bool) -> NDArray[np.float32]:
         """A row to multiply by, and a row to add then. Every path does just that in float32, so they agree exactly."""
@@ -63,6 +83,16 @@ class Normalize:
     def write(self, image: Array, out: Array) -> Array:
         return scale_and_shift(image, self.constants(image.shape[-1], image.dtype.char == "B"), out)
 
+    def write_planes(self, images: Array, out: Array) -> None:
+        """From [N, H, W, C] to [N, C, H, W]."""
+        channels = images.shape[-1]
+        constants = np.broadcast_to(self.constants(channels, images.dtype.char == "B"), (2, channels))
+        for channel in range(channels):
+            own = constants[:, channel : channel + 1].copy()
+            for image, planes in zip(images, out, strict=True):
+                plane = cv2.extractChannel(image, channel) if image.dtype.char == "B" else image[..., channel]
+                scale_and_shift(plane[..., None], own, planes[channel, ..., None])
+
     def _for_range(self, white: int) -> NDArray[np.float32]:
         mean, std = np.broadcast_arrays(np.atleast_1d(self.mean), np.atleast_1d(self.std))
         both = np.array([1 / (white * std), -mean / std], np.float32)
@@ -71,3 +101,12 @@ class Normalize:
     @cached_property
     def _for_bytes(self) -> NDArray[np.float32]:
         return self._for_range(255)
+
+
+@lru_cache(64)
+def _on_device(constants: bytes, device: Any) -> tuple[Any, Any]:
+    import torch
+
+    with torch.inference_mode(False):  # an evaluation may come first, and training uses them too
+        scale, shift = torch.frombuffer(bytearray(constants), dtype=torch.float32).view(2, -1, 1, 1).to(device)
+    return scale, shift

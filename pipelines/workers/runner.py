@@ -42,13 +42,13 @@ class Task:
 
 
 class Stages:
-    """With `normalize_later`, a final `Normalize` is left to the caller, as `final_normalize`."""
+    """Those that a worker runs. A last `Normalize` is done while the images are stacked, which spares a copy."""
 
-    def __init__(self, stages: Sequence[Stage], seed: int, normalize_later: bool = False) -> None:
-        self._stages, self._seed, self._normalize_later = named(stages), seed, normalize_later
-        self.final_normalize: Normalize | None = None
+    def __init__(self, stages: Sequence[Stage], seed: int, channels_first: bool = False) -> None:
+        self._stages, self._seed, self._channels_first = named(stages), seed, channels_first
+        self._normalize: Normalize | None = None
         if stages and type(last := stages[-1]) is Normalize:
-            self.final_normalize = last
+            self._normalize = last
             self._stages.popitem()
 
     def fields(self, kinds: Mapping[str, str], epoch: int) -> list[str]:
@@ -77,22 +77,21 @@ class Stages:
                 random = Draws._of_step(derive(self._seed, epoch, name), step, layout)
                 with timed(name):
                     batch = apply(name, stage, batch, random)
-            with timed("Normalize" if self.final_normalize and not self._normalize_later else STACKING):
+            with timed("Normalize" if self._normalize else STACKING):
                 batch.layout = layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
+                batch.channels_first = self._channels_first
                 return collate(batch, self._normalizers(batch), allocate)
         except StageFailure as failure:
             error, known = failure.__cause__, failure.sample is not None and failure.sample < len(keys)
             where = f"sample {keys[failure.sample or 0]}" if known else f"one of the samples {', '.join(keys)}"
+            notes = "".join(f"{note}\n" for note in getattr(error, "__notes__", ()))
             raise StageError(
-                f"The stage {failure.stage} raised {type(error).__name__}: {error}\n"
+                f"The stage {failure.stage} raised {type(error).__name__}: {error}\n{notes}"
                 f"It was at {where} (epoch {epoch}, step {step}). Pass workers=0 to debug it."
             ) from error
 
     def _normalizers(self, batch: Batch) -> dict[str, Normalize]:
-        if self.final_normalize is None:
-            return {}
-        fields = batch.image_fields(self.final_normalize.fields)
-        return {} if self._normalize_later else dict.fromkeys(fields, self.final_normalize)
+        return dict.fromkeys(batch.image_fields(self._normalize.fields), self._normalize) if self._normalize else {}
 
 
 @dataclass(frozen=True)
@@ -116,6 +115,7 @@ class Runner:
                     batch.encoded[name] = Encoded(members.field, kind, self.max_record_size, example)
             costs.add_traffic(reader.store.traffic.since(traffic))
             costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
+            costs.counts.update(steps=1, samples=len(task.layout.places))
             return self.stages.run(batch, allocate), costs
 
     def _read(self, task: Task, sizes: dict[str, list[Size]]) -> dict[str, Any]:

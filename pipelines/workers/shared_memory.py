@@ -4,13 +4,11 @@ The slots are anonymous files. They have no name that could outlive a kill, and 
 """
 
 import math
-import mmap
 import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -18,9 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfeed.pipelines.batch import Batch
+from shardfeed.pipelines.transfer.mapping import Mapping
 
 from .collate import Allocate
-from .stats import Costs
+from .runner import Task
+from .stats import Costs, StepCosts
 
 # Smaller arrays travel in the pickle, so that keeping a batch's labels does not keep its slot.
 _SHARED_FROM = 1 << 16
@@ -37,20 +37,10 @@ class Parcel(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class _Placed:
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
-        return np.ndarray(self.shape, self.dtype, memory, self.offset)
-
-
 class Slot:
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = _anonymous_file() if descriptor is None else descriptor
-        self._mapping: mmap.mmap | None = None
+        self._mapping: Mapping | None = None
         self._borrower: weakref.ref[NDArray[np.uint8]] | None = None
         weakref.finalize(self, os.close, self.descriptor)
 
@@ -60,8 +50,11 @@ class Slot:
         return self._borrower is not None and self._borrower() is not None
 
     def pack(self, make: Callable[[Allocate], tuple[Batch, Costs]]) -> Parcel:
-        """Have `make` put a batch's large arrays straight into the slot."""
-        placed: dict[int, tuple[NDArray[Any], _Placed]] = {}  # holds the arrays, so that their ids stay theirs
+        """Have `make` put a batch's large arrays straight into the slot.
+
+        The rest is pickled as Python's own types where it can be, which the trainer unpickles several times as fast.
+        """
+        offsets: dict[int, tuple[NDArray[Any], int]] = {}  # holds the arrays, so that their ids stay theirs
         end = 0
 
         def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -69,14 +62,22 @@ class Slot:
             size = math.prod(shape) * dtype.itemsize
             if size < _SHARED_FROM:
                 return np.empty(shape, dtype)
-            place = _Placed(end, shape, dtype)
-            end += size + -size % _ALIGNMENT
-            array = place.view(self._grown(end))
-            placed[id(array)] = array, place
+            offset, end = end, end + size + -size % _ALIGNMENT
+            array = np.ndarray(shape, dtype, self._grown(end), offset)
+            offsets[id(array)] = array, offset
             return array
 
-        batch, _ = made = make(allocate)
-        batch.update({name: placed[id(value)][1] for name, value in batch.items() if id(value) in placed})
+        batch, costs = make(allocate)
+        arrays: list[tuple[str, Any, tuple[int, ...], int | bytearray]] = []  # with an offset, or the bytes themselves
+        for name, value in batch.items():
+            if id(value) in offsets or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+                where = offsets[id(value)][1] if id(value) in offsets else bytearray(value.tobytes())
+                arrays.append(
+                    (name, value.dtype.str if value.dtype.kind in "biuf" else value.dtype, value.shape, where)
+                )
+                batch[name] = None
+        facts = batch.kinds, batch.joined, batch.channels_first, batch.layout.of_groups
+        made = dict(batch), arrays, facts, costs.of_step()
         try:
             rest = pickle.dumps(made, pickle.HIGHEST_PROTOCOL)
         except (pickle.PicklingError, AttributeError):  # such as an instance of a class from the user's script
@@ -84,15 +85,22 @@ class Slot:
         self._grown(end + len(rest))[end:] = np.frombuffer(rest, np.uint8)
         return Parcel(end, end + len(rest))
 
-    def unpack(self, parcel: Parcel, lend: bool) -> tuple[Batch, Costs]:
+    def unpack(self, parcel: Parcel, task: Task, lend: bool) -> tuple[Batch, StepCosts]:
         """The batch, with arrays that view the slot if `lend`, and else a copy of it."""
         memory = self._memory(parcel.size)
-        batch, costs = pickle.loads(memory[parcel.arrays_size :].data)
+        entries, arrays, facts, costs = pickle.loads(memory.data[parcel.arrays_size :])
         if lend:
             self._borrower = weakref.ref(memory)  # every view keeps `memory` alive
         else:
             memory = memory[: parcel.arrays_size].copy()
-        batch.update({name: value.view(memory) for name, value in batch.items() if isinstance(value, _Placed)})
+        for name, dtype, shape, where in arrays:
+            entries[name] = (
+                np.ndarray(shape, dtype, memory, where) if type(where) is int else np.ndarray(shape, dtype, where)
+            )
+        batch = Batch(entries)
+        batch.kinds, batch.joined, batch.channels_first, of_groups = facts
+        batch.epoch, batch.step = task.epoch, task.step
+        batch.layout = task.layout._replace(of_groups=of_groups) if of_groups else task.layout
         return batch, costs
 
     def _grown(self, size: int) -> NDArray[np.uint8]:
@@ -102,7 +110,7 @@ class Slot:
 
     def _memory(self, size: int) -> NDArray[np.uint8]:
         if self._mapping is None or len(self._mapping) < size:
-            self._mapping = mmap.mmap(self.descriptor, 0)
+            self._mapping = Mapping(self.descriptor, 0)
         return np.frombuffer(self._mapping, np.uint8, size)
 
 

@@ -1,5 +1,6 @@
 """What loading has cost so far, and where the bottleneck is."""
 
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +10,7 @@ from shardfeed.shards.storage.store import Traffic
 
 READING = "reading"
 STACKING = "stacking"
+StepCosts = tuple[dict[str, float], dict[str, int]]  # seconds and counts
 
 
 @dataclass
@@ -22,10 +24,28 @@ class Costs:
     elsewhere: float = 0  # the trainer, between batches
     start_up: float = 0  # the trainer, for each pass's first batch
 
-    def add(self, step: "Costs") -> None:
-        for name, seconds in step.seconds.items():
+    def of_step(self) -> StepCosts:
+        return dict(self.seconds), {name: count for name, count in self.counts.items() if count}
+
+    def add(self, step: StepCosts) -> None:
+        for name, seconds in step[0].items():
             self.seconds[name] += seconds
-        self.counts.update(step.counts)
+        for name, count in step[1].items():
+            self.counts[name] += count
+
+    def add_wait(self, began: float, first: bool) -> float:
+        """The trainer has waited for a batch since `began`. Returns the time now."""
+        now = time.perf_counter()
+        if first:
+            self.start_up += now - began
+        else:
+            self.waited += now - began
+        return now
+
+    def add_training(self, began: float) -> float:
+        now = time.perf_counter()
+        self.elsewhere += now - began
+        return now
 
     def add_traffic(self, traffic: Traffic) -> None:
         self.counts.update(vars(traffic))

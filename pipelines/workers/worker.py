@@ -22,18 +22,19 @@ class Orders(NamedTuple):
 
 
 def serve(connection: Connection) -> None:
-    """Receive orders, and answer each (task, slot) with a parcel or a failure, in order."""
+    """Receive orders, and answer each (pickled task, slot) with a parcel or a failure, in order."""
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     listen(connection, inbox)
     slots: list[Slot] = []
     while True:
-        if isinstance(message := pickle.loads(inbox.get()), Orders):
+        message = pickle.loads(inbox.get())
+        if isinstance(message, Orders):
             pickled, runner, slots = message.runner, None, slots or list(map(Slot, message.slots))
             continue
-        task, slot = message
+        task, slot = pickle.loads(message[0]), message[1]
         try:
             runner = runner or _load(pickled)
-            answer: object = slots[slot].pack(partial(runner.run, task))
+            answer: object = tuple(slots[slot].pack(partial(runner.run, task)))
         except Exception as error:
             answer = Failure.of(error)
         sys.stdout.flush()  # what a stage printed would be lost when we are killed

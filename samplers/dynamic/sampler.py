@@ -12,11 +12,13 @@ from shardfeed.samplers.plan import Columns, Plan, Window
 from shardfeed.samplers.ragged import RaggedPlan, step_by_step, stream_count
 from shardfeed.samplers.randomness import Integers, derive, permutation, uniform
 from shardfeed.samplers.window import Windowing
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number, check_range
 
 from .scenes import Scenes
 
 
+@takes_any_collection
 @dataclass(frozen=True)
 class DynamicSampler:
     """Each step has one number of `views` and one shape on all ranks, and as many scenes as `max_images` allows.

@@ -9,6 +9,7 @@ import numpy as np
 from shardfeed.samplers.mixture import apportioned
 from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import derive, permutation, uniform
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
 from .plan import LanePlan
@@ -16,6 +17,7 @@ from .sampler import LaneSampler
 from .segments import Frames, Segments
 
 
+@takes_any_collection
 @dataclass(frozen=True)
 class ClipSampler:
     """`clips` windows of `length` frames a rank, each from anywhere, in batches like those of `LaneSampler`.
@@ -39,6 +41,10 @@ class ClipSampler:
         if self.batches is not None:
             check_integer("batches", self.batches)
         self._as_lanes()
+
+    @property
+    def batch_size(self) -> int:
+        return self.clips
 
     def settings(self, world_size: int) -> dict[str, Any]:
         return self._as_lanes().settings(world_size) | {"batches": self.batches}

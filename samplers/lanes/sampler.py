@@ -11,12 +11,14 @@ import numpy as np
 from shardfeed.samplers.counting import counting_within
 from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import Integers, derive, permutation, uniform
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number
 
 from .plan import LanePlan
 from .segments import Frames, Mask, Segments
 
 
+@takes_any_collection
 @dataclass(frozen=True)
 class LaneSampler:
     """`lanes` windows of `length` frames a rank. Each lane goes on in the next batch where it stopped in this one.
@@ -57,6 +59,10 @@ class LaneSampler:
             raise ShardfeedError('time_flip is drawn at random, for training. Use either it or direction="both".')
         if self.pseudo_labelling and self.train:
             raise ShardfeedError("pseudo_labelling runs on evaluation lanes. Add train=False.")
+
+    @property
+    def batch_size(self) -> int:
+        return self.lanes
 
     def settings(self, world_size: int) -> dict[str, Any]:
         settings = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "lanes"}

@@ -16,6 +16,7 @@ from shardfeed.samplers.randomness import Integers, derive, uniform
 from shardfeed.samplers.some_rows import SomeRows
 from shardfeed.samplers.weights import checked_weights, weights_setting
 from shardfeed.samplers.window import Windowing
+from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.system.sizes import format_size
 
@@ -24,6 +25,7 @@ from .spread import most_steps, spread
 from .tuples import Pools
 
 
+@takes_any_collection
 @dataclass(frozen=True)
 class PKSampler:
     """`p` identities a rank, each with `k` adjacent samples.
@@ -65,6 +67,10 @@ class PKSampler:
             check_integer("batches", self.batches)
         if self.spread_over and self.other_sample_for:
             raise ShardfeedError("spread_over and other_sample_for both choose a tuple's samples. Leave one out.")
+
+    @property
+    def batch_size(self) -> int:
+        return self.p * self.k
 
     def settings(self, world_size: int) -> dict[str, Any]:
         optional = {"spread_over": self.spread_over, "weights": weights_setting(self.weights), "batches": self.batches}

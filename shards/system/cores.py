@@ -8,7 +8,14 @@ from pathlib import Path
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores in its affinity mask, or fewer if a cgroup's quota, such as `docker --cpus`, allows only so many."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    return cores_of(0, root)
+
+
+def cores_of(process: int, root: Path = Path("/")) -> int:
+    """As `usable_cores`, with another process's mask. One outside our container is 0, and counts as we do."""
+    limits = [os.cpu_count() or 1]
+    with suppress(AttributeError, OSError):
+        limits = [len(os.sched_getaffinity(process))]
     groups = root / "sys/fs/cgroup"
     own = Path()
     with suppress(OSError):

@@ -11,7 +11,7 @@ from hypothesis import given, strategies as st
 
 import shardfeed as sf
 from tests.observe import python, stored_samples, torchrun
-from tests.pipelines.device.simulated_device import SimulatedDevice
+from tests.pipelines.device.simulated_device import SimulatedDevice, simulate
 from tests.sources import jpeg, pillow_pixels, write_tar
 
 
@@ -72,8 +72,7 @@ def test_buckets_keep_to_their_budget_and_lose_little(photos):
 
 
 def test_dynamic_batches_come_with_their_cameras_through_the_prefetcher(scenes, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("shardfeed.pipelines.device.delivery.Cuda", lambda _: SimulatedDevice(True))
+    simulate(monkeypatch, SimulatedDevice())
     found = {}
     for device in ("cpu", "cuda"):
         grouping = sf.wds.dynamic_batch(6, views=(2, 3), size=56, buffer="60kB")

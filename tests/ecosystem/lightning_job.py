@@ -8,6 +8,7 @@ from pathlib import Path
 import lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader, DistributedSampler
 
 import shardfeed as sf
 from tests.ecosystem.batches import loader, marks
@@ -50,7 +51,7 @@ def fit(train, validation=None, resume=None, model=None, **options):
 
 
 if __name__ == "__main__":
-    from shardfeed.pipelines.schedule.ranks import local_ranks
+    from shardfeed.pipelines.schedule.launchers import local_ranks
 
     data, folder, ddp = sf.Dataset(sys.argv[1]), Path(sys.argv[2]), {"strategy": "ddp", "devices": 2}
     train, validation = loader(data, ranks=2, workers=1), sf.Loader(data, sf.SequentialSampler(16), workers=0)
@@ -59,4 +60,10 @@ if __name__ == "__main__":
     resumed = fit(loader(data, ranks=2), resume=folder / "step=8.ckpt", **ddp)
     notes |= {"through": through.trained, "validated": through.validated[-1], "resumed": resumed.trained}
     notes |= {"same weights": torch.equal(through.head.weight, resumed.head.weight), "local ranks": local_ranks()}
+    # The same global batches from a DataLoader, which Lightning shares out in its own way.
+    plain = [sf.Decode(), sf.Normalize()]
+    samples = [{"image": s["image"] / 255, "label": s["label"], "key": s["key"]} for s in data.take(range(64))]
+    loaders = [sf.Loader(data.take(range(64)), sf.SequentialSampler(8), plain, workers=0)]
+    loaders.append(DataLoader(samples, 8, sampler=DistributedSampler(samples, shuffle=False)))
+    notes["as with a DataLoader"] = torch.allclose(*(fit(each, **ddp).head.weight for each in loaders), atol=1e-6)
     (folder / f"{os.environ['LOCAL_RANK']}.json").write_text(json.dumps(notes))

@@ -89,6 +89,15 @@ def test_resuming_when_the_model_asks_for_the_number_of_steps(job, faces, tmp_pa
     assert resumed.trained == through.trained[8:]
 
 
+def test_overfit_batches_takes_a_sequential_loader_and_does_not_rebuild_another(job, faces):
+    trained = job.fit(
+        sf.Loader(faces, sf.SequentialSampler(8), sf.face_recipe(train=False), workers=0), overfit_batches=2
+    ).trained
+    assert trained == trained[:2] * 3
+    with pytest.raises(ValueError, match="needs to subclass"):
+        job.fit(loader(faces), overfit_batches=2)
+
+
 def test_a_checkpoint_of_another_loader_is_refused(job, faces, tmp_path):
     job.fit(loader(faces), max_epochs=1, callbacks=[job.saving(tmp_path, every_n_train_steps=2)])
     with pytest.raises(sf.ShardfeedError, match="seed was 0 and is now 1"):
@@ -103,5 +112,5 @@ def test_two_ranks_share_the_batches_and_resume_on_two_or_one(job, faces_path, f
     assert side_by_side(rank["resumed"] for rank in ranks) == batches[8:]
     assert sorted(ranks[0]["validated"] + ranks[1]["validated"]) == sorted(faces.index["key"].to_pylist())
     assert ranks[0]["length before fit"] == ranks[1]["length before fit"]
-    assert all(rank["same weights"] and rank["local ranks"] == 2 for rank in ranks)
+    assert all(rank["same weights"] and rank["as with a DataLoader"] and rank["local ranks"] == 2 for rank in ranks)
     assert job.fit(loader(faces), resume=tmp_path / "step=8.ckpt").trained == batches[8:]

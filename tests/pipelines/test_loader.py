@@ -123,10 +123,10 @@ def test_a_peek_costs_no_batch_and_zip_still_advances(faces):
 def test_a_superseded_pass_says_so(faces):
     shared = loader(faces)
     old, new = iter(shared), iter(shared)
-    next(old), next(new)
+    next(old), next(new), next(new)
     with pytest.raises(sf.ShardfeedError, match="one pass at a time"):
         next(old)
-    assert len(list(new)) == len(shared) - 1
+    assert len(list(new)) == len(shared) - 2
 
 
 def test_ranks_come_from_the_environment_when_it_is_time(faces, monkeypatch):

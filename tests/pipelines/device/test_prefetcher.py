@@ -1,97 +1,163 @@
+import contextlib
+import gc
+import io
+import time
+
 import pytest
 import torch
+from hypothesis import given, strategies as st
 
 import shardfeed as sf
-from shardfeed.pipelines.device.prefetcher import Prefetcher
+from shardfeed.pipelines.device.prefetcher import prefetched
+from shardfeed.pipelines.transfer.accelerator import Cuda
+from shardfeed.pipelines.transfer.uploader import Uploader
 from tests.observe import assert_same_batches
-from tests.pipelines.device.simulated_device import SimulatedDevice
-
-NORMALIZE = sf.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25))
-IMAGES = torch.randint(256, (12, 2, 5, 4, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-EXPECTED = [torch.from_numpy(NORMALIZE.write(images.numpy(), torch.empty(images.shape).numpy())) for images in IMAGES]
+from tests.pipelines.device.simulated_device import SimulatedDevice, simulate
 
 # Whether copies run at once, and how many steps the trainer's stream falls behind.
 SCHEDULES = {"slow copies": (False, 1), "slow trainer": (True, 12), "both slow": (False, 12), "in step": (True, 1)}
+SAMPLER = sf.ShuffleSampler(16, batches=12)  # 110 kB of images a step, so that they travel in a slot
 
 
-def host_batches(count=12):
-    for number in range(count):
-        batch = sf.Batch(image=IMAGES[number], label=torch.tensor([number, number]), key=["a", "b"])
-        batch.kinds["image"] = "image"
-        yield batch
+@pytest.fixture(scope="module")
+def expected(faces):
+    return list(sf.Loader(faces, SAMPLER, workers=0))
 
 
-def trainer_saw_the_right_values(device, lag):
+def trainer_saw_the_right_values(batches, device, lag, expected):
     images, labels = [], []
-    for number, batch in enumerate(Prefetcher(device, NORMALIZE)(host_batches()), start=1):
+    for number, batch in enumerate(batches, start=1):
         device.read_later(batch["image"], images)
         device.read_later(batch["label"], labels)
+        time.sleep(0.01)  # for the worker to fill whatever slot it is given
         if number % lag == 0:
             device.trainer.finish()
-    return torch.equal(torch.stack(images), torch.stack(EXPECTED)) and [int(x[0]) for x in labels] == list(range(12))
+    pairs = zip(images, labels, expected, strict=True)
+    return all(torch.equal(one, batch["image"]) and torch.equal(other, batch["label"]) for one, other, batch in pairs)
 
 
-@pytest.mark.parametrize("schedule", SCHEDULES)
-def test_batches_are_right_however_the_streams_lag(schedule):
-    eager, lag = SCHEDULES[schedule]
-    device = SimulatedDevice(eager)
-    assert trainer_saw_the_right_values(device, lag)
-    assert device.pinned_count == 3 * 3  # images, labels and constants, in each of three stagings
+@pytest.mark.parametrize("way", ["pinned slots", "staging", "to"])
+def test_batches_are_right_however_the_streams_lag(faces, expected, monkeypatch, way):
+    for eager, lag in SCHEDULES.values():
+        device = simulate(monkeypatch, SimulatedDevice(eager, can_pin=way != "staging"))
+        with sf.Loader(faces, SAMPLER, workers=1, device="cpu" if way == "to" else "cuda") as loader:
+            batches = (batch.to("cuda") for batch in loader) if way == "to" else loader
+            assert trainer_saw_the_right_values(batches, device, lag, expected)
+        images = [(source, by_trainer) for source, size, by_trainer in device.uploads if size > 1 << 16]
+        assert images == [("staging", False) if way == "staging" else ("slot", True)] * 12
+        assert len(device.uploads) == 2 * 12
 
 
 @pytest.mark.parametrize(
     ("dropped", "schedule"),
     [("trainer_wait", "slow copies"), ("host_wait", "both slow"), ("hand_over", "slow trainer")],
 )
-def test_the_simulation_notices_each_dropped_safeguard(dropped, schedule):
+def test_the_simulation_notices_each_dropped_safeguard(faces, expected, monkeypatch, dropped, schedule):
     eager, lag = SCHEDULES[schedule]
-    device = SimulatedDevice(eager)
+    device = simulate(monkeypatch, SimulatedDevice(eager))
     setattr(device, dropped, lambda argument: None)
-    assert not trainer_saw_the_right_values(device, lag)
+    with sf.Loader(faces, SAMPLER, workers=1, device="cuda") as loader:
+        assert not trainer_saw_the_right_values(loader, device, lag, expected)
+
+
+def test_a_slot_that_is_reused_before_its_copy_has_ended_is_noticed(faces, expected, monkeypatch):
+    device = simulate(monkeypatch, SimulatedDevice(eager_copies=False))
+    monkeypatch.setattr("shardfeed.pipelines.workers.shared_memory.Slot.lent", False)
+    with sf.Loader(faces, SAMPLER, workers=1, device="cuda") as loader:
+        assert not trainer_saw_the_right_values(loader, device, 12, expected)
+
+
+def test_slots_are_unpinned_before_they_are_unmapped_and_after_the_last_copy(faces, expected, monkeypatch):
+    device, found = simulate(monkeypatch, SimulatedDevice(eager_copies=False)), []
+    for batch in sf.Loader(faces, SAMPLER, workers=1, device="cuda"):
+        assert device.registered
+        device.read_later(batch["image"], found)
+        break
+    gc.collect()
+    assert not device.registered and device.side.done == len(device.side.work)
+    device.trainer.finish()
+    assert torch.equal(found[0], expected[0]["image"])
 
 
 def test_it_copies_one_ahead_and_holds_an_error_back_until_its_turn():
     taken = []
 
     def failing():
-        for batch in host_batches(3):
-            taken.append(batch)
-            yield batch
+        for number in range(3):
+            taken.append(number)
+            yield sf.Batch(label=torch.tensor([number]))
         raise sf.ShardfeedError("the fourth")
 
-    batches = Prefetcher(SimulatedDevice(True), None)(failing())
+    batches = prefetched(failing(), Uploader(SimulatedDevice()))
     assert [(int(next(batches)["label"][0]), len(taken)) for _ in range(3)] == [(0, 2), (1, 3), (2, 3)]
     with pytest.raises(sf.ShardfeedError, match="the fourth"):
         next(batches)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_loader_for_a_device_normalises_there_and_counts_delivered_batches(faces, monkeypatch, dtype):
-    stages = [sf.Decode(), sf.RandomFlip(), sf.Normalize(0.5, 0.5, dtype=dtype)]
-    expected = list(sf.Loader(faces, sf.SequentialSampler(32), stages, workers=0))
-    device, uploaded = SimulatedDevice(True), set()
-    pin = Prefetcher._pin
-    monkeypatch.setattr(Prefetcher, "_pin", lambda *a: uploaded.add((a[1].ndim, a[1].dtype)) or pin(*a))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("shardfeed.pipelines.device.delivery.Cuda", lambda _: device)
-    loader = sf.Loader(faces, sf.SequentialSampler(32), stages, workers=1, device="cuda")
-    found = [(batch.map_tensors(torch.clone), loader.state_dict()["step"]) for batch in loader]
-    assert_same_batches([batch for batch, _ in found], expected)
-    assert [step for _, step in found] == list(range(1, len(loader) + 1))
-    assert (4, torch.uint8) in uploaded and (4, torch.float32) not in uploaded
+@pytest.mark.parametrize("memory_format", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_loader_for_a_device_normalises_there_to_the_same_bits(faces, monkeypatch, dtype, memory_format):
+    stages = [sf.Decode(), sf.RandomFlip(), sf.Normalize((0.4, 0.5, 0.6), (0.2, 0.3, 0.25), dtype=dtype)]
+    expected, device = list(sf.Loader(faces, SAMPLER, stages, workers=0)), simulate(monkeypatch, SimulatedDevice())
+    for where in ("cpu", "cuda"):
+        loader = sf.Loader(faces, SAMPLER, stages, workers=0, device=where, memory_format=memory_format)
+        found = [(batch, loader.state_dict()["step"]) for batch in loader]
+        assert_same_batches([batch for batch, _ in found], expected)
+        assert all(batch["image"].is_contiguous(memory_format=memory_format) for batch, _ in found)
+        assert [step for _, step in found] == list(range(1, 13))
+    assert max(size for _, size, _ in device.uploads) == 16 * 48 * 48 * 3
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("slow", ["nothing", "trainer", "copies"])
-def test_cuda_batches_equal_the_cpus(faces, slow):
-    stages, sampler = sf.face_recipe(augment=True, size=256), sf.ShuffleSampler(32, batches=20)
-    expected, found = list(sf.Loader(faces, sampler, stages, workers=0)), []
-    loader = sf.Loader(faces, sampler, stages, workers=2, device="cuda")
-    for batch in loader:
-        assert batch["image"].is_cuda and batch["image"].is_contiguous(memory_format=torch.channels_last)
-        if slow == "trainer":
-            torch.cuda._sleep(10**8)
-        elif slow == "copies":
-            loader._delivery._prefetcher._accelerator.enqueue(lambda: torch.cuda._sleep(10**8))
-        found.append(batch.map_tensors(torch.clone))
-    assert_same_batches([batch.cpu() for batch in found], expected)
+def test_all_boxes_of_a_step_go_up_in_one_copy_and_can_be_saved(recordings, monkeypatch):
+    sampler, stages = sf.LaneSampler(4, 8), sf.event_recipe(fields="boxes")
+    expected, device = list(sf.Loader(recordings, sampler, stages, workers=0)), simulate(monkeypatch, SimulatedDevice())
+    found = list(sf.Loader(recordings, sampler, stages, workers=1, device="cuda"))
+    assert_same_batches(found, expected)
+    assert len(device.uploads) == len(found)
+    torch.save(dict(found[0]), io.BytesIO())
+
+
+SHAPES = st.lists(st.sampled_from([0, 1, 1, 2, 3, 40]), max_size=4)
+TYPES = st.sampled_from([torch.bool, torch.uint8, torch.int16, torch.int64, torch.bfloat16, torch.float32])
+
+
+@given(st.lists(st.tuples(SHAPES, TYPES, st.sampled_from(["plain", "strided", "channels last"])), max_size=5))
+def test_any_tensors_arrive_as_they_are(described):
+    tensors = []
+    for shape, dtype, layout in described:
+        both = torch.randint(100, (*shape, 2), generator=torch.Generator().manual_seed(0)).to(dtype)
+        tensor = both[..., 1] if layout == "strided" else both[..., 0].clone()
+        tensors.append(tensor.movedim(-1, -3) if layout == "channels last" and len(shape) > 2 else tensor)
+    uploader = Uploader(SimulatedDevice())
+    assert_same_batches([dict(enumerate(uploader.finish(uploader.start(tensors))))], [dict(enumerate(tensors))])
+
+
+def test_the_side_stream_is_entered_and_left_only_on_its_own_device(monkeypatch):
+    calls = []
+
+    def noting(name):
+        @contextlib.contextmanager
+        def context(argument):
+            calls.append(f"enter {name} {argument}")
+            yield
+            calls.append(f"leave {name}")
+
+        return context
+
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device: f"of {device}")
+    monkeypatch.setattr(torch.cuda, "cudart", lambda: None)
+    for name in ("device", "stream"):
+        monkeypatch.setattr(torch.cuda, name, noting(name))
+    with Cuda(3).side_stream():
+        pass
+    assert calls == ["enter device cuda:3", "enter stream of cuda:3", "leave stream", "leave device"]
+
+
+def test_a_frameworks_move_to_another_device_does_not_block(expected, monkeypatch):
+    from lightning.fabric.utilities import move_data_to_device
+
+    seen, to = [], torch.Tensor.to
+    monkeypatch.setattr(torch.Tensor, "to", lambda *a, **o: seen.append(o["non_blocking"]) or to(*a, **o))
+    assert move_data_to_device(expected[0], "meta")["image"].is_meta and set(seen) == {True}
+    seen.clear()
+    assert expected[0].to("cpu")["image"].is_cpu and expected[0].to("meta", non_blocking=False) and set(seen) == {False}

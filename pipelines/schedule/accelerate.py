@@ -1,0 +1,63 @@
+"""What Hugging Face's Accelerate expects of a loader that it has prepared itself. It is never imported from here."""
+
+import gc
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .planner import Share
+
+_log = logging.getLogger("shardfeed")
+
+
+class Progress:
+    """By these, `accumulate` steps at an epoch's end, and `gather_for_metrics` drops the padding."""
+
+    end_of_dataloader = False
+    remainder = -1  # how many samples of the last global step count
+
+
+@contextmanager
+def known_to_accelerate(share: Share) -> Iterator[Progress]:
+    progress, state = Progress(), sys.modules.get("accelerate.state")
+    if not state or not state.GradientState._shared_state or not state.AcceleratorState._shared_state:
+        yield progress
+        return
+    if share.world_size == state.PartialState().num_processes:
+        progress.remainder = _remainder(share)
+        if share.world_size > 1:
+            _check_schedulers(share.world_size)
+    gradients = state.GradientState()
+    gradients._add_dataloader(progress)
+    try:
+        yield progress
+    finally:
+        if gradients.initialized:  # Hugging Face's Trainer resets it
+            gradients._remove_dataloader(progress)
+
+
+def _remainder(share: Share) -> int:
+    """-1 unless the padding is the end of the step, which is all that Accelerate can cut off."""
+    steps = [share.plan.step(len(share.plan) - 1, rank, share.world_size) for rank in range(share.world_size)]
+    if any("valid" not in step.extras or step.layout.shape for step in steps):
+        return -1
+    valid = np.concatenate([step.extras["valid"] for step in steps])
+    return int(valid.sum()) % len(valid) if valid[: valid.sum()].all() else -1
+
+
+@cache
+def _check_schedulers(ranks: int) -> None:
+    """Accelerate keeps no list of them that we could reach, and `prepare` tells a loader nothing."""
+    kind: Any = sys.modules["accelerate.scheduler"].AcceleratedScheduler
+    schedulers = [each for each in gc.get_referrers(kind) if type(each) is kind]
+    if any(each.step_with_optimizer and not each.split_batches for each in schedulers):
+        _log.warning(
+            f"Accelerate steps its prepared scheduler {ranks} times for each batch, but len(loader) counts only this "
+            f"rank's steps. A schedule of that length will end after 1/{ranks} of the run. To step it once, pass "
+            "dataloader_config=DataLoaderConfiguration(split_batches=True) to Accelerator. The batches stay the same."
+        )

@@ -1,0 +1,1 @@
+"""Copying tensors to a CUDA device without holding up the trainer. Nothing here knows of batches."""

@@ -1,0 +1,31 @@
+"""Shared memory as this process has mapped it, which a device may be told to copy from directly."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Callable
+
+_mappings: "weakref.WeakValueDictionary[int, Mapping]" = weakref.WeakValueDictionary()  # by address
+
+
+class Mapping(mmap.mmap):
+    """All of a file. `pinned` is None until a device has been asked to pin it."""
+
+    pinned: bool | None = None
+    unpin: Callable[[], object] | None = None
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        self.address, self._process = ctypes.addressof(ctypes.c_char.from_buffer(self)), os.getpid()
+        _mappings[self.address] = self
+
+    def __del__(self, process: Callable[[], int] = os.getpid) -> None:
+        """This runs before the memory is unmapped, as a `weakref.finalize` would not."""
+        if self.unpin and self._process == process():
+            self.unpin()
+
+
+def mapping_at(address: int) -> Mapping | None:
+    if found := _mappings.get(address):
+        return found
+    return next((each for start, each in list(_mappings.items()) if 0 <= address - start < len(each)), None)

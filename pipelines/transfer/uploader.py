@@ -1,0 +1,152 @@
+"""Copying a step's tensors on the side stream.
+
+Large ones go straight from the workers' shared memory, which is pinned for that. Where it cannot be, or they lie
+elsewhere, another thread stages them in pinned memory. Small ones are gathered, and go up in one copy.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from .accelerator import Accelerator, Cuda, Event
+from .mapping import mapping_at
+
+_LARGE_FROM = 1 << 16  # bytes
+_ALIGNMENT = 16
+_IN_FLIGHT = 2  # so that the host waits only for a copy that began two steps ago
+_log = logging.getLogger("shardfeed")
+
+
+class Copies(NamedTuple):
+    tensors: list[torch.Tensor]
+    allocated: list[torch.Tensor]  # of which those are views
+    ended: Event
+
+
+Upload = Copies | Future[Copies]
+
+
+class Uploader:
+    def __init__(self, accelerator: Accelerator) -> None:
+        self._accelerator = accelerator
+        self._thread = ThreadPoolExecutor(1, "shardfeed-upload")
+        # What the device may still be reading. While a tensor is held here, its slot is not reused.
+        self._sources: deque[tuple[Event, list[torch.Tensor]]] = deque()
+        self._staging: Future[Copies] | None = None
+        self._can_pin = True
+
+    def start(self, tensors: Sequence[torch.Tensor]) -> Upload:
+        if self._staging:
+            self._staging.exception()  # waits, so that only one thread copies at a time
+        self._release(keep=_IN_FLIGHT - 1)
+        large = {
+            n: self._is_pinned(t) for n, t in enumerate(tensors) if t.nbytes >= _LARGE_FROM or not t.is_contiguous()
+        }
+        self._staging = None if all(large.values()) else self._thread.submit(self._copy, tensors, large)
+        return self._staging or self._copy(tensors, large)
+
+    def finish(self, upload: Upload) -> list[torch.Tensor]:
+        """The tensors, fit for use on the trainer's stream."""
+        copies = upload if isinstance(upload, Copies) else upload.result()
+        self._accelerator.trainer_wait(copies.ended)
+        for tensor in copies.allocated:
+            self._accelerator.hand_over(tensor)
+        return copies.tensors
+
+    def drain(self) -> None:
+        """Wait for all copies, and let go of their sources."""
+        if self._staging:
+            self._staging.exception()
+        self._staging = None
+        self._release(keep=0)
+
+    def _release(self, keep: int) -> None:
+        while len(self._sources) > keep:
+            self._accelerator.host_wait(self._sources[0][0])
+            self._sources.popleft()
+
+    def _is_pinned(self, tensor: torch.Tensor) -> bool:
+        mapping = mapping_at(tensor.data_ptr())
+        if mapping is not None and mapping.pinned is None and self._can_pin:
+            # CUDA keeps a thread's last error, and torch would raise it at the trainer's next kernel.
+            self._can_pin = self._thread.submit(self._accelerator.pin, mapping.address, len(mapping)).result()
+            if self._can_pin:
+                mapping.pinned, mapping.unpin = True, partial(self._accelerator.unpin, mapping.address)
+            else:
+                _log.info("CUDA cannot pin the workers' shared memory here, so a thread stages each batch.")
+        return mapping is not None and bool(mapping.pinned) and _is_dense(tensor)
+
+    def _copy(self, tensors: Sequence[torch.Tensor], large: dict[int, bool]) -> Copies:
+        """`large` says for each large tensor's place whether it is pinned."""
+        accelerator, by_type = self._accelerator, dict[torch.dtype, list[int]]()
+        for number, tensor in enumerate(tensors):
+            if number not in large:
+                by_type.setdefault(tensor.dtype, []).append(number)
+        with accelerator.side_stream():
+            sources = [tensors[n] if pinned else self._staged(tensors[n]) for n, pinned in large.items()]
+            allocated = list(map(accelerator.copy, sources))
+            results = dict(zip(large, allocated, strict=True))
+            if by_type:
+                gathered, spans = self._gathered([[tensors[n] for n in places] for places in by_type.values()])
+                sources.append(gathered)
+                whole = accelerator.copy(gathered)
+                for (dtype, places), span in zip(by_type.items(), spans, strict=True):
+                    # torch.save refuses tensors that view one memory as several types.
+                    allocated.append(own := accelerator.copy(whole[span]) if len(spans) > 1 else whole)
+                    results.update(zip(places, _pieces(own.view(dtype), [tensors[n] for n in places]), strict=True))
+            self._sources.append((ended := accelerator.record(), sources))
+        return Copies([results[number] for number in range(len(tensors))], allocated, ended)
+
+    def _staged(self, tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor if _is_dense(tensor) else tensor.contiguous()
+        pinned = self._accelerator.pinned(tensor.nbytes)
+        # NumPy copies on this thread alone; torch would wake a thread a core, which the workers are using.
+        np.copyto(pinned.numpy(), tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy())
+        return pinned.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+
+    def _gathered(self, groups: list[list[torch.Tensor]]) -> tuple[torch.Tensor, list[slice]]:
+        """Pinned bytes with all of the tensors, and where each group lies in them."""
+        spans, end = [], 0
+        for group in groups:
+            start = end + -end % _ALIGNMENT
+            spans.append(slice(start, end := start + sum(tensor.nbytes for tensor in group)))
+        pinned = self._accelerator.pinned(end)
+        for group, span in zip(groups, spans, strict=True):
+            out = (pinned[span] if len(spans) > 1 else pinned).view(group[0].dtype)
+            torch.cat([tensor if tensor.ndim == 1 else tensor.reshape(-1) for tensor in group], out=out)
+        return pinned, spans
+
+
+def uploader_for(device: torch.device) -> Uploader:
+    """A new one. A device without a number is the current one."""
+    return Uploader(Cuda(_index_of(device)))
+
+
+def upload_now(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
+    uploader = _shared_uploader(_index_of(device))
+    return uploader.finish(uploader.start(tensors))
+
+
+@cache
+def _shared_uploader(index: int) -> Uploader:
+    return Uploader(Cuda(index))
+
+
+def _index_of(device: torch.device) -> int:
+    return torch.cuda.current_device() if device.index is None else device.index
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() or (tensor.ndim >= 3 and tensor.movedim(-3, -1).is_contiguous())
+
+
+def _pieces(flat: torch.Tensor, originals: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The "unsafe" split makes tensors that autograd tells apart, so that one may be changed in place."""
+    pieces = flat.unsafe_split_with_sizes([each.numel() for each in originals])
+    return [piece if each.ndim == 1 else piece.view(each.shape) for piece, each in zip(pieces, originals, strict=True)]
