@@ -6,7 +6,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.c shards/codecs/jpeg/*.[ch] | cksum)
 
-.PHONY: demo test lint bench bench-gpu peers install s3-server
+.PHONY: demo test lint bench bench-gpu gpu-kit peers install s3-server
 
 demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
@@ -27,6 +27,9 @@ bench: install s3-server
 bench-gpu: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/python -m benchmarks $(if $(DOCS),--write-docs) gpu
+
+gpu-kit: install
+	$(BIN)/python -m benchmarks.gpu_kit
 
 # FFCV builds against Debian's libopencv-dev, libturbojpeg0-dev and pkg-config.
 peers: .venv-peers/installed

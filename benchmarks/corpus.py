@@ -100,9 +100,15 @@ class Records:
 
 
 def photographs() -> list[Image.Image]:
-    import skimage
+    return [Image.open(path).convert("RGB") for path in photograph_files()]
 
-    return [Image.open(Path(skimage.__file__).parent / "data" / name).convert("RGB") for name in _PHOTOGRAPHS]
+
+def photograph_files() -> list[Path]:
+    if not (folder := os.environ.get("SHARDFEED_BENCH_PHOTOGRAPHS")):  # as in the GPU kit
+        import skimage
+
+        folder = os.path.join(os.path.dirname(skimage.__file__), "data")
+    return [Path(folder, name) for name in _PHOTOGRAPHS]
 
 
 def _encoded_crops(kind: str, count: int, rng: np.random.Generator) -> Iterator[bytes]:

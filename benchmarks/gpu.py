@@ -10,23 +10,26 @@ from . import corpus, photos
 from .harness import Contender, Figures, compare, markdown
 from .peers import BATCH
 
-_STEPS = 60
+_REHEARSAL = "SHARDFEED_REHEARSE" in os.environ  # on the CPU, to see that all of this runs
+_DEVICE, _STEPS = ("cpu", 4) if _REHEARSAL else ("cuda", 100)
 
 
 def run() -> str:
     import torch
 
-    if not torch.cuda.is_available():
+    if not _REHEARSAL and not torch.cuda.is_available():
         raise SystemExit("This benchmark needs a CUDA device, and torch finds none.")
     corpus.release("photos")
-    functions = {"a batch that is there already": no_loader, "shardfeed": shardfeed, "DataLoader + Pillow": dataloader}
-    found = compare({name: Contender(function) for name, function in functions.items()}, 3)
+    functions = {"a batch that is there already": no_loader, "shardfeed": shardfeed}
+    functions |= {"shardfeed, with batch.to(device)": moved_by_trainer, "DataLoader + Pillow": dataloader}
+    found = compare({name: Contender(function) for name, function in functions.items()}, 2)
     steps = {name: 1e3 * BATCH / found.median(name) for name in functions}
-    rows = [[f"ResNet-50 on {torch.cuda.get_device_name()}, {_cores()} cores", "ms a step", "ms of it waiting"]]
+    job = "a rehearsal on the CPU" if _REHEARSAL else f"ResNet-50 on {torch.cuda.get_device_name()}"
+    rows = [[f"{job}, {_cores()} cores", "ms a step", "ms of it waiting"]]
     return markdown(rows + [[name, f"{ms:.1f}", f"{ms - min(steps.values()):.1f}"] for name, ms in steps.items()])
 
 
-def no_loader(device: str = "cuda") -> Figures:
+def no_loader(device: str = _DEVICE) -> Figures:
     import torch
 
     return _train(
@@ -34,7 +37,7 @@ def no_loader(device: str = "cuda") -> Figures:
     )
 
 
-def shardfeed(device: str = "cuda") -> Figures:
+def shardfeed(device: str = _DEVICE) -> Figures:
     import shardfeed as sf
 
     data, stages = sf.Dataset(corpus.release("photos")), sf.imagenet_recipe()
@@ -42,7 +45,17 @@ def shardfeed(device: str = "cuda") -> Figures:
     return _train((batch["image"], batch["label"]) for _ in itertools.count() for batch in loader)
 
 
-def dataloader(device: str = "cuda") -> Figures:
+def moved_by_trainer(device: str = _DEVICE) -> Figures:
+    import shardfeed as sf
+
+    loader = sf.Loader(
+        sf.Dataset(corpus.release("photos")), sf.ShuffleSampler(BATCH), sf.imagenet_recipe(), workers=_cores()
+    )
+    moved = (batch.to(device) for _ in itertools.count() for batch in loader)
+    return _train((batch["image"], batch["label"]) for batch in moved)
+
+
+def dataloader(device: str = _DEVICE) -> Figures:
     loader = photos.usual_loader(_cores(), pin_memory=device == "cuda")
     return _train([each.to(device, non_blocking=True) for each in batch] for _ in itertools.count() for batch in loader)
 
@@ -52,12 +65,15 @@ def _train(batches: Iterator[Any]) -> Figures:
     import torchvision
 
     device = next(batches)[0].device
-    model = torchvision.models.resnet50().to(device, memory_format=torch.channels_last)
+    model = torchvision.models.resnet50()
+    if _REHEARSAL:
+        model.conv1.stride = 16, 16
+    model = model.to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     for steps in (_STEPS // 4, _STEPS):  # the first are to warm up
         start = time.perf_counter()
         for images, labels in itertools.islice(batches, steps):
-            with torch.autocast(device.type, torch.bfloat16):
+            with torch.autocast(device.type, torch.bfloat16, enabled=not _REHEARSAL):
                 loss = torch.nn.functional.cross_entropy(model(images), labels)
             optimizer.zero_grad()
             torch.autograd.backward(loss)

@@ -36,8 +36,10 @@ def _step_costs() -> str:
         for device in ("cuda", "cpu")
     }
     found = compare(contenders, ROUNDS)
-    rows = [[job, *(f"{found.median(f'{job} {device}', 'ms'):.2f}" for device in ("cuda", "cpu"))] for job in jobs]
-    return markdown([["ms of CPU a step on the trainer's thread", "simulated device", "no device"], *rows])
+    figures = {"trainer's thread, simulated device": ("cuda", "ms"), "its other threads": ("cuda", "others")}
+    figures["trainer's thread, no device"] = "cpu", "ms"
+    rows = [[job, *(f"{found.median(f'{job} {where}', name):.2f}" for where, name in figures.values())] for job in jobs]
+    return markdown([["ms of CPU a step", *figures], *rows])
 
 
 def step_cost(kind: str, device: str) -> Figures:
@@ -50,6 +52,7 @@ def step_cost(kind: str, device: str) -> Figures:
     with sf.Loader(sf.Dataset(corpus.release(kind)), sampler, stages, workers=1, device=device) as loader:
         batches, spent = endless(loader, len), 0.0
         sum(islice(batches, 8))
+        others = time.process_time() - time.thread_time()
         for _ in range(steps := 800 if kind == "faces" else 32):
             began = time.thread_time()
             next(batches)
@@ -57,7 +60,8 @@ def step_cost(kind: str, device: str) -> Figures:
             until = time.perf_counter() + 0.01
             while time.perf_counter() < until:
                 pass
-    return {"rate": steps / spent, "ms": 1e3 * spent / steps}
+        others = time.process_time() - time.thread_time() - others
+    return {"rate": steps / spent, "ms": 1e3 * spent / steps, "others": 1e3 * others / steps}
 
 
 def _round(batches: Iterator[int]) -> dict[str, float]:

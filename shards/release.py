@@ -97,7 +97,7 @@ class Release:
         column = self.index.array
         return Members(
             field=field,
-            keys=keys or self.index.keys(rows),
+            keys=self.index.keys(rows) if keys is None else keys,
             shards=column("shard")[rows],
             offsets=column(f"{field}_offset")[rows],
             sizes=column(f"{field}_size")[rows],

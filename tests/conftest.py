@@ -5,7 +5,6 @@ import uuid
 import numpy as np
 import pytest
 import skimage
-import torch
 from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
@@ -18,12 +17,6 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and there is none"))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import takewhile
 
 import torch
 
@@ -40,14 +41,18 @@ class Delivery:
         self._uploader: Uploader | None = None
 
     def __call__(self, batches: Iterator[Batch], stages: Mapping[str, DeviceStage], seed: int) -> Iterator[Batch]:
-        batches = map(as_tensors, batches)
         if self._device.type == "cuda":
             # Not before now: the trainer may call torch.cuda.set_device after it has made the loader.
             self._uploader = self._uploader or uploader_for(self._device)
-            batches = prefetched(batches, self._uploader)
-        elif self._device.type != "cpu":
-            batches = (batch.to(self._device) for batch in batches)
-        return map(partial(_through, stages, seed), map(arranged, batches))
+            # Stages that could run in the workers leave the global generators alone, so they can run ahead.
+            ahead = dict(takewhile(lambda item: item[1].runs_in_workers, stages.items()))
+            stages = {name: stage for name, stage in stages.items() if name not in ahead}
+            batches = prefetched(batches, self._uploader, partial(_through, ahead, seed) if ahead else None)
+        else:
+            batches = map(arranged, map(as_tensors, batches))
+            if self._device.type != "cpu":
+                batches = (batch.to(self._device) for batch in batches)
+        return map(partial(_through, stages, seed), batches) if stages else batches
 
 
 def _through(stages: Mapping[str, DeviceStage], seed: int, batch: Batch) -> Batch:

@@ -1,30 +1,49 @@
 """Copying the next batch to the device while the trainer works on this one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 
 from shardfeed.pipelines.batch import Batch
-from shardfeed.pipelines.transfer.uploader import Upload, Uploader
+from shardfeed.pipelines.transfer.uploader import Copies, Uploader
+
+from .tensors import arranged, as_tensors
 
 
-def prefetched(batches: Iterator[Batch], uploader: Uploader) -> Iterator[Batch]:
-    """An error is held back until its turn, since the batch in hand is still good."""
+def prefetched(
+    batches: Iterator[Batch], uploader: Uploader, change: Callable[[Batch], Batch] | None = None
+) -> Iterator[Batch]:
+    """From workers' batches to arranged ones on the device. An error is held back until its turn.
 
-    def delivered(batch: Batch, upload: Upload) -> Batch:
-        return batch.with_tensors(uploader.finish(upload))
+    `change` works on a batch's images there, ahead of the trainer.
+    """
 
-    ahead: list[tuple[Batch, Upload]] = []
+    def upload(batch: Batch) -> tuple[Batch, Copies]:
+        copies = uploader.start(as_tensors(batch).tensors())
+        batch = arranged(batch.with_tensors(copies.tensors))
+        if change:
+            copies = uploader.after(copies, lambda: [batch[name] for name in change(batch).image_fields()])
+        return batch, copies
+
+    def delivered() -> Batch:
+        batch, copies = ahead[0].result()
+        del ahead[0]
+        uploader.finish(copies)
+        return batch
+
+    ahead: list[Future[tuple[Batch, Copies]]] = []
     try:
         while True:
             try:
-                batch = next(batches)
-                ahead.append((batch, uploader.start(batch.tensors())))
+                ahead.append(uploader.thread.submit(upload, next(batches)))
             except Exception as error:  # also the end
                 if ahead:
-                    yield delivered(*ahead.pop())
+                    yield delivered()
                 if isinstance(error, StopIteration):
                     return
                 raise
             if len(ahead) > 1:
-                yield delivered(*ahead.pop(0))
+                yield delivered()
     finally:
+        for each in ahead:
+            each.exception()  # waits
         uploader.drain()

@@ -12,16 +12,17 @@ from shardfeed.pipelines.pixels.native import BFLOAT16
 
 def as_tensors(batch: Batch) -> Batch:
     """Numeric arrays as tensors over the same memory. It changes the batch in place."""
-    batch.update({name: as_tensor(value) for name, value in batch.items()})
+    for name, value in batch.items():
+        batch[name] = as_tensor(value)
     return batch
 
 
 def as_tensor(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype == BFLOAT16:
-        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
-        fits = value.flags.carray and value.dtype.isnative
-        return torch.from_numpy(value if fits else value.astype(value.dtype.newbyteorder("="), order="C"))
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "biufc":
+            fits = value.flags.carray and value.dtype.isnative
+            return torch.from_numpy(value if fits else value.astype(value.dtype.newbyteorder("="), order="C"))
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16) if value.dtype == BFLOAT16 else value
     if isinstance(value, list) and isinstance(next((item for item in value if item is not None), None), np.ndarray):
         return [as_tensor(item) for item in value]
     return value

@@ -20,8 +20,8 @@ from .pool import Job, Pool
 from .replacer import Replacer
 from .tasks import Tasks
 
-# The trainer's work leaves the CPU's caches cold for ours, so a task that is made alone costs twice as much.
-_TASKS_AT_ONCE = 16
+_SAMPLES_AT_ONCE = 2048  # of a group of tasks
+_STEPS_AT_ONCE = 16
 
 
 class _Submitted(NamedTuple):
@@ -75,14 +75,18 @@ class Dispatcher:
 
     def _submit(self, share: Share, number: int) -> None:
         if (share.epoch, number) not in self._made:
-            steps = {n: share.step(n) for n in range(number, len(share.plan))[:_TASKS_AT_ONCE]}
-            tasks = [self.tasks.make(share, n, step) for n, step in steps.items()]
-            self._made = {(share.epoch, task.step): (steps[task.step], self.pool.prepare(task)) for task in tasks}
+            steps, samples = {}, 0
+            for each in range(number, len(share.plan))[:_STEPS_AT_ONCE]:
+                if samples < _SAMPLES_AT_ONCE:
+                    steps[each] = share.step(each)
+                    samples += len(steps[each].rows)
+            jobs = self.pool.prepare(self.tasks.make(share, steps))
+            self._made = {(share.epoch, n): (step, job) for (n, step), job in zip(steps.items(), jobs, strict=True)}
         (step, job), replaced = self._made.pop((share.epoch, number)), 0
         if self.replacer:
             step, replaced = self.replacer.mended(step, share.epoch, number)
         self._submitted[share.epoch, number] = _Submitted(share, step, replaced)
-        self.pool.submit(self.pool.prepare(self.tasks.make(share, number, step)) if replaced else job)
+        self.pool.submit(self.pool.prepare(self.tasks.make(share, {number: step}))[0] if replaced else job)
 
     def _take(self, share: Share, number: int) -> Batch:
         while True:

@@ -12,9 +12,10 @@ import numpy as np
 
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.workers import worker
-from shardfeed.pipelines.workers.runner import Runner, Stages, Task
+from shardfeed.pipelines.workers.runner import Runner, Stages
 from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
 from shardfeed.pipelines.workers.stats import Costs, StepCosts
+from shardfeed.pipelines.workers.task import TaskGroup
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.children import Child, Failure
 
@@ -24,11 +25,18 @@ _log = logging.getLogger("shardfeed")
 
 @dataclass(slots=True)
 class Job:
-    task: Task
-    pickled: bytes = b""
+    """One task of a group."""
+
+    group: TaskGroup
+    place: int
+    pickled: bytes = b""  # the group
     slot: int = -1
     deaths: int = 0
-    answer: tuple[int, int] | Failure | None = None  # a parcel, or what went wrong
+    answer: Parcel | Failure | None = None
+
+    @property
+    def step(self) -> tuple[int, int]:
+        return self.group.epoch, self.group.parts[self.place].step
 
 
 class Pool(Protocol):
@@ -37,8 +45,7 @@ class Pool(Protocol):
     def use(self, runner: Runner) -> bool:
         """At a pass's start: work with the stages as they are now. Returns whether they have changed."""
 
-    def prepare(self, task: Task) -> Job:
-        """The part of submitting that is cheaper for several tasks in a row."""
+    def prepare(self, group: TaskGroup) -> list[Job]: ...
 
     def submit(self, job: Job) -> None: ...
 
@@ -57,7 +64,7 @@ class InlinePool:
     capacity = 1
 
     def __init__(self) -> None:
-        self._tasks: dict[tuple[int, int], Task] = {}
+        self._tasks: dict[tuple[int, int], Job] = {}
         self._at_start: bytes | None = None
         self._as_left: bytes | None = None  # by the last step; None if the stages are not watched
 
@@ -66,17 +73,18 @@ class InlinePool:
         self._at_start = self._as_left = _pickled_if_possible(runner.stages)
         return self._at_start is None or self._at_start != before
 
-    def prepare(self, task: Task) -> Job:
-        return Job(task)
+    def prepare(self, group: TaskGroup) -> list[Job]:
+        return [Job(group, place) for place in range(len(group.parts))]
 
     def submit(self, job: Job) -> None:
-        self._tasks[job.task.epoch, job.task.step] = job.task
+        self._tasks[job.step] = job
 
     def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         if self._at_start and self._as_left and _pickled_if_possible(self._runner.stages) != self._as_left:
             self._runner, self._as_left = replace(self._runner, stages=pickle.loads(self._at_start)), None
         try:
-            batch, costs = self._runner.run(self._tasks.pop((epoch, step)), np.empty)
+            job = self._tasks.pop((epoch, step))
+            batch, costs = self._runner.run(job.group.task(job.place), np.empty)
             return batch, costs.of_step()
         finally:
             self._as_left = self._as_left and _pickled_if_possible(self._runner.stages)
@@ -91,6 +99,7 @@ class InlinePool:
 class _Worker:
     child: Child
     jobs: deque[Job] = field(default_factory=deque)
+    group: TaskGroup | None = None  # the last that it was sent
 
 
 class ProcessPool:
@@ -119,14 +128,15 @@ class ProcessPool:
             self._introduce(each.child)
         return True
 
-    def prepare(self, task: Task) -> Job:
-        return Job(task, pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+    def prepare(self, group: TaskGroup) -> list[Job]:
+        pickled = pickle.dumps(group, pickle.HIGHEST_PROTOCOL)
+        return [Job(group, place, pickled) for place in range(len(group.parts))]
 
     def submit(self, job: Job) -> None:
         taken = {each.slot for each in self._jobs.values()}
         # The first free slot, so that the spare ones stay untouched and cost no memory.
         job.slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
-        self._jobs[job.task.epoch, job.task.step] = job
+        self._jobs[job.step] = job
         self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
 
     def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
@@ -139,7 +149,9 @@ class ProcessPool:
         self._lent = [slot for slot in self._lent if slot.lent]
         if lend := len(self._lent) < LENT_AT_MOST:
             self._lent.append(self._slots[job.slot])
-        return self._slots[job.slot].unpack(Parcel(*job.answer), job.task, lend)
+        batch, costs = self._slots[job.slot].unpack(job.answer, job.group.parts[job.place].layout, lend)
+        batch.epoch, batch.step = epoch, step
+        return batch, costs
 
     def discard(self) -> None:
         while any(each.jobs for each in self._workers):  # they are writing to the slots
@@ -160,16 +172,19 @@ class ProcessPool:
 
     def _send(self, to: _Worker, job: Job) -> None:
         to.jobs.append(job)
-        to.child.send((job.pickled, job.slot))
+        if to.group is not job.group:
+            to.group = job.group
+            to.child.send_bytes(job.pickled)
+        to.child.send_bytes(worker.TASK.pack(job.place, job.slot))
 
     def _collect(self) -> None:
         """Wait until some worker has answered or died."""
-        busy, sockets = {each.child.connection.fileno(): each for each in self._workers if each.jobs}, select.poll()
+        busy, sockets = {each.child.descriptor: each for each in self._workers if each.jobs}, select.poll()
         for descriptor in busy:
             sockets.register(descriptor, select.POLLIN)
         for each in [busy[descriptor] for descriptor, _ in sockets.poll()]:
             try:
-                answer = each.child.connection.recv()
+                answer = worker.receive_answer(each.child.connection)
             except (EOFError, OSError):
                 self._replace(each)
             else:
@@ -177,7 +192,7 @@ class ProcessPool:
 
     def _replace(self, dead: _Worker) -> None:
         fate, jobs = dead.child.fate(), dead.jobs
-        task = jobs[0].task
+        task = jobs[0].group.task(jobs[0].place)
         jobs[0].deaths += 1
         self._costs.counts["worker_restarts"] += 1
         if jobs[0].deaths >= _DEATHS_A_STEP:
@@ -190,7 +205,7 @@ class ProcessPool:
             )
         else:
             _log.warning(f"A worker {fate}. A new one does step {task.step} of epoch {task.epoch} again.")
-        dead.child, dead.jobs = self._child(), deque()
+        dead.child, dead.jobs, dead.group = self._child(), deque(), None
         self._introduce(dead.child)
         for job in jobs:
             self._send(dead, job)

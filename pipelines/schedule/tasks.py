@@ -1,9 +1,11 @@
-"""From a step's rows to a task: looking up in the index all that a worker needs."""
+"""From steps' rows to tasks: looking up in the index all that a worker needs."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.kind import Picture, Spatial
@@ -11,13 +13,15 @@ from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import name_clash
 from shardfeed.pipelines.data.decoded_cache import DecodedCache
 from shardfeed.pipelines.data.view import View
-from shardfeed.pipelines.workers.runner import Task
-from shardfeed.samplers.plan import Step
+from shardfeed.pipelines.workers.task import Lookups, Part, TaskGroup
+from shardfeed.samplers.plan import Layout, Step
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.reader import Members
 
 from .cache_client import CacheClient
 from .planner import Share
+
+Reads = dict[str, tuple[str, Integers]]  # for each entry, a field and its rows
 
 
 @dataclass
@@ -29,40 +33,49 @@ class Tasks:
     _examples: dict[str, Members] = field(default_factory=dict)
     _checked: bool = False
 
-    def make(self, share: Share, number: int, step: Step) -> Task:
-        index, rows, kinds = self.view.release.index, self.view.stored(step.rows), self.view.kinds
-        keys = index.keys(rows)
-        task = Task(share.epoch, number, step.layout, {"key": keys}, {}, {}, {}, {})
-        names = share.fields
+    def make(self, share: Share, steps: dict[int, Step]) -> TaskGroup:
+        step, names, added = _joined(list(steps.values())), share.fields, self.view.added
         reads = {entry: (name, step.field_rows.get(name, step.rows)) for name, entry in names.items()}
         renamed = {
             entry: _renamed(entry, name, names[name]) for entry, (name, _) in step.reads.items() if name in names
         }
         elsewhere = {new: step.reads[entry] for entry, new in renamed.items()}  # such as other frames' labels
-        if number == 0 or not self._checked:
+        if 0 in steps or not self._checked:
             self._check_names(share, step, list(reads | elsewhere))
-        if hidden := [renamed.get(entry, entry) for entry in step.layout.hidden]:
-            task = replace(task, layout=step.layout._replace(hidden=hidden))
+        bounds = list(accumulate((len(each.rows) for each in steps.values()), initial=0))
+        # Whether a column of lists stacks depends on the step's own values.
+        apart = [name for name in self.columns if name in added and pa.types.is_nested(added[name].type)]
+        parts = []
+        for (number, each), span in zip(steps.items(), pairwise(bounds), strict=True):
+            hidden = [renamed.get(entry, entry) for entry in each.layout.hidden]
+            layout = each.layout._replace(hidden=hidden) if hidden else each.layout
+            entries = {name: self.view.values(name, each.rows) for name in apart} | each.extras
+            parts.append(Part(number, slice(*span), layout, entries))
+        return TaskGroup(share.epoch, parts, self._look_up(step, reads, elsewhere, bounds[:-1], apart))
+
+    def _look_up(self, step: Step, reads: Reads, elsewhere: Reads, starts: list[int], apart: list[str]) -> Lookups:
+        rows, kinds = self.view.stored(step.rows), self.view.kinds
+        keys = self.view.release.index.packed_keys(rows)
+        found = Lookups({"key": keys}, {}, {}, {}, {})
         for entry, (name, wanted) in (reads | elsewhere).items():
             kind, own = KINDS[kinds[name]], rows if wanted is step.rows else self.view.stored(wanted.clip(0))
             members = self.view.release.locate(name, own, keys if own is rows else None)
-            task.members[entry] = members = self.cache.located(members, name, own)
+            found.members[entry] = members = self.cache.located(members, name, own)
             if entry in elsewhere or step.layout.blank is not None:
                 members.sizes[wanted < 0 if entry in elsewhere else step.layout.blank] = -1
-            if kind.needs_example and members.sizes.max() < 0:
-                task.examples[entry] = self._example(name)
+            if kind.needs_example and np.maximum.reduceat(members.sizes, starts).min() < 0:
+                found.examples[entry] = self._example(name)
             if name in step.field_rows and entry in reads:
-                task.entries[f"{entry}_key"] = list(members.keys)
+                found.entries[f"{entry}_key"] = members.keys
             if isinstance(kind, Picture):
-                task.sizes[entry] = self._sizes(name, own)
+                found.sizes[entry] = self._sizes(name, own)
             elif isinstance(kind, Spatial):  # it follows the first picture, even if that is not read
-                task.sizes[entry] = self._sizes(next(iter(pictures_of(kinds)), name), rows)
+                found.sizes[entry] = self._sizes(next(iter(pictures_of(kinds)), name), rows)
             if self.decoded and isinstance(kind, Image):
-                task.decoded[entry] = self.decoded.places(self.view, name, own)
+                found.decoded[entry] = self.decoded.places(self.view, name, own)
         for name in ("identity", "label", *self.columns):
-            task.entries[name] = self.view.values(name, step.rows, rows)
-        task.entries.update(step.extras)
-        return task
+            found.entries[name] = None if name in apart else self.view.values(name, step.rows, rows)
+        return found
 
     def _check_names(self, share: Share, step: Step, fields: list[str]) -> None:
         columns = [name for name in self.columns if name not in ("key", "identity", "label")]
@@ -83,6 +96,19 @@ class Tasks:
     def _sizes(self, name: str, rows: Integers) -> Integers:
         column = self.view.release.index.array
         return np.stack([column(f"{name}_height")[rows], column(f"{name}_width")[rows]], axis=1)
+
+
+def _joined(steps: list[Step]) -> Step:
+    """End to end, as far as looking up needs it. All steps of a plan read the same entries."""
+    first, rows = steps[0], np.concatenate([step.rows for step in steps])
+    blank = None
+    if any(step.layout.blank is not None for step in steps):
+        blank = np.concatenate(
+            [np.zeros(len(s.rows), bool) if s.layout.blank is None else s.layout.blank for s in steps]
+        )
+    field_rows = {name: np.concatenate([step.field_rows[name] for step in steps]) for name in first.field_rows}
+    reads = {n: (name, np.concatenate([step.reads[n][1] for step in steps])) for n, (name, _) in first.reads.items()}
+    return Step(rows, Layout(rows, rows, blank=blank), first.extras, field_rows, reads=reads)
 
 
 def _renamed(entry: str, field: str, name: str) -> str:

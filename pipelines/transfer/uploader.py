@@ -1,13 +1,13 @@
-"""Copying a step's tensors on the side stream.
+"""Copying a step's tensors on the side stream, from a thread of its own.
 
 Large ones go straight from the workers' shared memory, which is pinned for that. Where it cannot be, or they lie
-elsewhere, another thread stages them in pinned memory. Small ones are gathered, and go up in one copy.
+elsewhere, they are staged in pinned memory. Small ones are gathered, and go up in one copy.
 """
 
 import logging
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -29,41 +29,34 @@ class Copies(NamedTuple):
     ended: Event
 
 
-Upload = Copies | Future[Copies]
-
-
 class Uploader:
     def __init__(self, accelerator: Accelerator) -> None:
         self._accelerator = accelerator
-        self._thread = ThreadPoolExecutor(1, "shardfeed-upload")
+        self.thread = ThreadPoolExecutor(1, "shardfeed-upload")
         # What the device may still be reading. While a tensor is held here, its slot is not reused.
         self._sources: deque[tuple[Event, list[torch.Tensor]]] = deque()
-        self._staging: Future[Copies] | None = None
         self._can_pin = True
 
-    def start(self, tensors: Sequence[torch.Tensor]) -> Upload:
-        if self._staging:
-            self._staging.exception()  # waits, so that only one thread copies at a time
+    def start(self, tensors: Sequence[torch.Tensor]) -> Copies:
+        """On `thread`."""
         self._release(keep=_IN_FLIGHT - 1)
-        large = {
-            n: self._is_pinned(t) for n, t in enumerate(tensors) if t.nbytes >= _LARGE_FROM or not t.is_contiguous()
-        }
-        self._staging = None if all(large.values()) else self._thread.submit(self._copy, tensors, large)
-        return self._staging or self._copy(tensors, large)
+        large = [n for n, tensor in enumerate(tensors) if tensor.nbytes >= _LARGE_FROM or not tensor.is_contiguous()]
+        return self._copy(tensors, {number: self._is_pinned(tensors[number]) for number in large})
 
-    def finish(self, upload: Upload) -> list[torch.Tensor]:
-        """The tensors, fit for use on the trainer's stream."""
-        copies = upload if isinstance(upload, Copies) else upload.result()
+    def after(self, copies: Copies, work: Callable[[], list[torch.Tensor]]) -> Copies:
+        """On `thread`: have the side stream make further tensors of the copies."""
+        with self._accelerator.side_stream():
+            made = work()
+            return Copies(made, [*copies.allocated, *made], self._accelerator.record())
+
+    def finish(self, copies: Copies) -> None:
+        """On the trainer's thread: make the tensors fit for use on its stream."""
         self._accelerator.trainer_wait(copies.ended)
         for tensor in copies.allocated:
             self._accelerator.hand_over(tensor)
-        return copies.tensors
 
     def drain(self) -> None:
-        """Wait for all copies, and let go of their sources."""
-        if self._staging:
-            self._staging.exception()
-        self._staging = None
+        """Once `thread` is idle: wait for all copies, and let go of their sources."""
         self._release(keep=0)
 
     def _release(self, keep: int) -> None:
@@ -74,12 +67,13 @@ class Uploader:
     def _is_pinned(self, tensor: torch.Tensor) -> bool:
         mapping = mapping_at(tensor.data_ptr())
         if mapping is not None and mapping.pinned is None and self._can_pin:
-            # CUDA keeps a thread's last error, and torch would raise it at the trainer's next kernel.
-            self._can_pin = self._thread.submit(self._accelerator.pin, mapping.address, len(mapping)).result()
+            # CUDA keeps a thread's last error, and torch would raise it at that thread's next call.
+            with ThreadPoolExecutor(1) as other:
+                self._can_pin = other.submit(self._accelerator.pin, mapping.address, len(mapping)).result()
             if self._can_pin:
                 mapping.pinned, mapping.unpin = True, partial(self._accelerator.unpin, mapping.address)
             else:
-                _log.info("CUDA cannot pin the workers' shared memory here, so a thread stages each batch.")
+                _log.info("CUDA cannot pin the workers' shared memory here, so each batch is staged.")
         return mapping is not None and bool(mapping.pinned) and _is_dense(tensor)
 
     def _copy(self, tensors: Sequence[torch.Tensor], large: dict[int, bool]) -> Copies:
@@ -130,7 +124,8 @@ def uploader_for(device: torch.device) -> Uploader:
 
 def upload_now(tensors: Sequence[torch.Tensor], device: torch.device) -> list[torch.Tensor]:
     uploader = _shared_uploader(_index_of(device))
-    return uploader.finish(uploader.start(tensors))
+    uploader.finish(copies := uploader.thread.submit(uploader.start, tensors).result())
+    return copies.tensors
 
 
 @cache

@@ -13,32 +13,17 @@ from shardfeed.pipelines.pixels.decoder import Encoded
 from shardfeed.pipelines.stages.decode import Decode
 from shardfeed.pipelines.stages.normalize import Normalize
 from shardfeed.pipelines.trace import StageFailure, Trace, timed, tracing
-from shardfeed.samplers.plan import Layout
-from shardfeed.samplers.randomness import Integers, derive
+from shardfeed.samplers.randomness import derive
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.reader import MemberReader, Members, UnreadableError
 
 from .collate import Allocate, collate
-from .decoded_cache import DecodedPlaces
 from .stats import READING, STACKING, Costs
+from .task import Task
 
 
 class StageError(ShardfeedError):
     """A stage raised an exception, which is this one's `__cause__`."""
-
-
-@dataclass(frozen=True)
-class Task:
-    """One rank's step, with all that a worker needs of the plan and the index."""
-
-    epoch: int
-    step: int
-    layout: Layout
-    entries: dict[str, Any]  # keys, labels and the like, which go into the batch as they are
-    members: dict[str, Members]
-    sizes: dict[str, Integers]  # a height and a width a sample, or -1 where the index has none
-    decoded: dict[str, DecodedPlaces]
-    examples: dict[str, Members]  # for entries that are all padding: some member of the field, to imitate
 
 
 class Stages:

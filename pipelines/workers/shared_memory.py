@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.transfer.mapping import Mapping
+from shardfeed.samplers.plan import Layout
 
 from .collate import Allocate
-from .runner import Task
 from .stats import Costs, StepCosts
 
 # Smaller arrays travel in the pickle, so that keeping a batch's labels does not keep its slot.
@@ -85,7 +85,7 @@ class Slot:
         self._grown(end + len(rest))[end:] = np.frombuffer(rest, np.uint8)
         return Parcel(end, end + len(rest))
 
-    def unpack(self, parcel: Parcel, task: Task, lend: bool) -> tuple[Batch, StepCosts]:
+    def unpack(self, parcel: Parcel, layout: Layout, lend: bool) -> tuple[Batch, StepCosts]:
         """The batch, with arrays that view the slot if `lend`, and else a copy of it."""
         memory = self._memory(parcel.size)
         entries, arrays, facts, costs = pickle.loads(memory.data[parcel.arrays_size :])
@@ -99,8 +99,7 @@ class Slot:
             )
         batch = Batch(entries)
         batch.kinds, batch.joined, batch.channels_first, of_groups = facts
-        batch.epoch, batch.step = task.epoch, task.step
-        batch.layout = task.layout._replace(of_groups=of_groups) if of_groups else task.layout
+        batch.layout = layout._replace(of_groups=of_groups) if of_groups else layout
         return batch, costs
 
     def _grown(self, size: int) -> NDArray[np.uint8]:

@@ -1,17 +1,24 @@
 """The life of a worker process."""
 
+import os
 import pickle
 import queue
+import struct
 import sys
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.children import Failure, listen
 
 from .runner import Runner
-from .shared_memory import Slot
+from .shared_memory import Parcel, Slot
+
+# What passes at each step is no pickle: with the CPU's caches cold, that would cost the trainer twice as much.
+TASK = struct.Struct("II")  # its place in the last group, and its slot
+_ANSWER = struct.Struct("qq")
+_FAILED = _ANSWER.pack(-1, -1)  # and the failure follows
 
 
 class Orders(NamedTuple):
@@ -22,23 +29,35 @@ class Orders(NamedTuple):
 
 
 def serve(connection: Connection) -> None:
-    """Receive orders, and answer each (pickled task, slot) with a parcel or a failure, in order."""
-    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    """Receive orders and groups of tasks, and answer each task with a parcel or a failure, in order."""
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     listen(connection, inbox)
     slots: list[Slot] = []
     while True:
-        message = pickle.loads(inbox.get())
-        if isinstance(message, Orders):
-            pickled, runner, slots = message.runner, None, slots or list(map(Slot, message.slots))
+        if len(message := inbox.get()) != TASK.size:
+            if isinstance(received := pickle.loads(message), Orders):
+                pickled, runner, slots = received.runner, None, slots or list(map(Slot, received.slots))
+            else:
+                group = received
             continue
-        task, slot = pickle.loads(message[0]), message[1]
+        place, slot = TASK.unpack(message)
         try:
             runner = runner or _load(pickled)
-            answer: object = tuple(slots[slot].pack(partial(runner.run, task)))
+            answer: Parcel | Failure = slots[slot].pack(partial(runner.run, group.task(place)))
         except Exception as error:
             answer = Failure.of(error)
         sys.stdout.flush()  # what a stage printed would be lost when we are killed
-        connection.send(answer)
+        os.write(connection.fileno(), _ANSWER.pack(*answer) if isinstance(answer, Parcel) else _FAILED)
+        if isinstance(answer, Failure):
+            connection.send(answer)
+
+
+def receive_answer(connection: Connection) -> Parcel | Failure:
+    """In the trainer's process."""
+    if not (answer := os.read(connection.fileno(), _ANSWER.size)):
+        raise EOFError
+    received: Parcel | Failure = connection.recv() if answer == _FAILED else Parcel(*_ANSWER.unpack(answer))
+    return received
 
 
 def _load(pickled: bytes) -> Runner:

@@ -92,6 +92,15 @@ class MappedIndex:
                 self._arrays[name] = make()
         return self._arrays[name]
 
+    def packed_keys(self, rows: NDArray[Any]) -> Any:
+        """As one array of bytes if all are equally long, as a conversion's are. That is ten times as cheap."""
+        width = int(
+            self.derived("shortest key", lambda: np.diff(self._key_bounds[: len(self) + 1]).min(keepdims=True))[0]
+        )
+        if width * len(self) != self._key_bounds[len(self)] or self._key_bounds[0] or not width:
+            return self.keys(rows)
+        return self._key_text[: width * len(self)].view(f"S{width}")[rows]
+
     def keys(self, rows: NDArray[Any]) -> list[str]:
         """Straight from the buffers: Arrow's `take` costs several times as much for a step's few rows."""
         starts = self._key_bounds[rows]

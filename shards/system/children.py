@@ -58,13 +58,17 @@ class Child:
                 env=os.environ | _ENVIRONMENT,
                 process_group=0,  # Ctrl-C is for the parent, which then ends its children
             )
-            self.connection = Connection(ours.detach())
+            self.descriptor = ours.detach()
+            self.connection = Connection(self.descriptor)
         self.close = weakref.finalize(self, _end, self._process, self.connection, os.getpid())
 
     def send(self, message: object) -> None:
         """Never raises for a dead child: receiving from it does."""
+        self.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+
+    def send_bytes(self, message: bytes) -> None:
         with suppress(OSError):
-            self.connection.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+            self.connection.send_bytes(message)
 
     def fate(self) -> str:
         """How the child ended, once its connection has."""

@@ -92,8 +92,8 @@ class SimulatedDevice:
         self.trainer.work.append(lambda: self.side.run_to(event))
 
     def hand_over(self, tensor):
-        if tensor.nbytes:
-            self._block_of(tensor, self._blocks).handed_over = True
+        if block := self._block_of(tensor, self._blocks):
+            block.handed_over = True
 
     def read_later(self, tensor, results):
         """A kernel of the trainer: it knows the tensor's address, and does not keep the tensor alive."""

@@ -44,7 +44,7 @@ def test_batches_are_right_however_the_streams_lag(faces, expected, monkeypatch,
             batches = (batch.to("cuda") for batch in loader) if way == "to" else loader
             assert trainer_saw_the_right_values(batches, device, lag, expected)
         images = [(source, by_trainer) for source, size, by_trainer in device.uploads if size > 1 << 16]
-        assert images == [("staging", False) if way == "staging" else ("slot", True)] * 12
+        assert images == [("staging", False) if way == "staging" else ("slot", False)] * 12
         assert len(device.uploads) == 2 * 12
 
 
@@ -129,7 +129,7 @@ def test_any_tensors_arrive_as_they_are(described):
         tensor = both[..., 1] if layout == "strided" else both[..., 0].clone()
         tensors.append(tensor.movedim(-1, -3) if layout == "channels last" and len(shape) > 2 else tensor)
     uploader = Uploader(SimulatedDevice())
-    assert_same_batches([dict(enumerate(uploader.finish(uploader.start(tensors))))], [dict(enumerate(tensors))])
+    assert_same_batches([dict(enumerate(uploader.start(tensors).tensors))], [dict(enumerate(tensors))])
 
 
 def test_the_side_stream_is_entered_and_left_only_on_its_own_device(monkeypatch):
