@@ -6,13 +6,16 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.c shards/codecs/jpeg/*.[ch] | cksum)
 
-.PHONY: demo test lint bench bench-gpu gpu-kit peers install s3-server
+.PHONY: demo test lint bench bench-gpu gpu-kit peers install s3-server azure-server soak
 
 demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
 
-test: lint s3-server
+test: lint s3-server azure-server
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+soak: s3-server
+	$(BIN)/python -m tests.soak.driver $(or $(MINUTES),20) $(or $(SEED),0)
 
 lint: install
 	$(BIN)/ruff check .
@@ -49,6 +52,16 @@ s3-server: install
 	else \
 		echo "There is no micromamba or conda to install MinIO with, so moto's S3 server stands in for it."; \
 		$(BIN)/pip install -q 'moto[server]'; \
+	fi
+
+azure-server:
+	@test -x .azurite/node_modules/.bin/azurite-blob || \
+	if command -v npm > /dev/null; then \
+		mkdir -p .azurite && npm install --silent --no-audit --no-fund --prefix .azurite azurite@3; \
+	elif test -n "$$SHARDFEED_REQUIRE_AZURITE"; then \
+		echo "Azurite is required, and there is no npm to install it with."; exit 1; \
+	else \
+		echo "There is no npm to install Azurite with, so the tests of az:// are skipped."; \
 	fi
 
 # mypy finds the package only in a strict editable install. That is a tree of links, to be renewed when files come or go.

@@ -72,7 +72,7 @@ def convert(
     executor: Literal["local", "ray"] = "local",
     ray_address: str | None = None,
     storage_options: StorageOptions = None,
-    attempts: int = 8,
+    attempts: int | None = None,
     progress: bool | None = None,
     _job: Callable[..., Conversion] = Conversion,
 ) -> Converted:

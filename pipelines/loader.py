@@ -1,6 +1,7 @@
 """The loader: which epoch and step come next, and the machinery that delivers them."""
 
 import dataclasses
+import errno
 import logging
 import os
 import sys
@@ -29,12 +30,15 @@ from shardfeed.pipelines.stages.decode import DecodeAll
 from shardfeed.samplers.custom.sampler import CustomSampler
 from shardfeed.samplers.plan import PLAN_VERSION, Plan, Sampler, UsersSteps
 from shardfeed.samplers.sequential import SequentialSampler
+from shardfeed.samplers.window import NarrowWindowError
 from shardfeed.shards.arguments import plain
-from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, listed
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number, listed
+from shardfeed.shards.system.open_files import too_many_files
 
 from .batch import field_names
 
 _PEEKS_BEFORE_WARNING = 3
+_PLANNED_AT_ONCE = 200_000  # samples; more take noticeable time, which a resumed job would spend for nothing
 _log = logging.getLogger("shardfeed")
 
 
@@ -58,6 +62,8 @@ class Loader:
 
     A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
     to `max_replaced` different samples. With `log_keys`, each rank notes the keys it delivers in that folder.
+
+    A long wait for a batch is warned of, with its cause. After `timeout` seconds it is an error.
     """
 
     # Accelerate reads these two when it makes a DataLoader of `dataset` and `batch_sampler`.
@@ -85,6 +91,7 @@ class Loader:
         process_group: Any = None,
         on_error: Literal["raise", "replace"] = "raise",
         max_replaced: int = 100,
+        timeout: float | None = None,
         log_keys: str | os.PathLike[str] | None = None,
     ) -> None:
         self.data, self.sampler = data, sampler
@@ -98,6 +105,7 @@ class Loader:
             device=checked_device(device),
             channels_first=wants_channels_first(memory_format),
             replacer=Replacer(data._view, seed, limit) if on_error == "replace" else None,
+            timeout=check_number("timeout", 0 if timeout is None else timeout, 0) or None,
         )
         self._outputs, self._ranks = checked_outputs(plain(outputs)), Ranks.given(rank, world_size, process_group)
         self._key_log = None if log_keys is None else KeyLog(log_keys)
@@ -105,8 +113,14 @@ class Loader:
         self._position, self._plan_version, self._name = Position(), PLAN_VERSION, loader_name()
         self._set_up()
         self._pipeline.stages.fields(data.fields, 0)
-        if not self._planner.users_steps or getattr(self._sampler, "is_fixed", False):
-            self._pipeline.check(self._planner, self._planner.share(0))  # so that what does not fit fails here
+        if len(data) <= _PLANNED_AT_ONCE and (
+            not self._planner.users_steps or getattr(self._sampler, "is_fixed", False)
+        ):
+            try:
+                self._pipeline.check(self._planner, self._planner.share(0))  # so that what does not fit fails here
+            except NarrowWindowError:  # a state may yet bring more streams, and with them more windows
+                if getattr(self._sampler, "streams", None) is not None:
+                    raise
 
     def __len__(self) -> int:
         """The steps of an epoch: the same on every rank, and but for a `CustomSampler`, in every epoch."""
@@ -181,9 +195,11 @@ class Loader:
                         )
                     began, self._look = costs.add_training(began), None
             position.move(this_pass.epoch + 1, 0)
-        except Exception:
+        except Exception as error:
             if position.current is this_pass:
                 position.fail(this_pass)
+            if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                raise ShardfeedError(too_many_files()) from error
             raise
         finally:
             if position.current is this_pass and not exiting():

@@ -25,6 +25,10 @@ Phases = Callable[[Integers], NDArray[np.float64]]  # for some items, a number f
 _SPREAD = 0.85
 
 
+class NarrowWindowError(ShardfeedError):
+    """The windows of all streams together hold too little."""
+
+
 @dataclass(frozen=True)
 class Windowing:
     """A sampler's `window` and `streams`, on a given number of ranks."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from shardfeed.shards.format.manifest import MANIFEST, Manifest, Shard
 from shardfeed.shards.format.tar import BLOCK
-from shardfeed.shards.storage.retry import GaveUpError, MissingError
+from shardfeed.shards.storage.retry import GaveUpError, MissingError, TransientError
 from shardfeed.shards.storage.store import Span, Store
 
 from .cache_files import CachedPlaces, Entries
@@ -63,6 +63,7 @@ class MemberReader:
         self._sizes = {shard.path: shard.size for shard in shards.values()} if adopted else {}
         self._paths = {number: shard.path for number, shard in shards.items()}
         self._digests = {number: shard.sha256 for number, shard in shards.items()}
+        self._garbled = replace(store.retry)
         self.cache_hits = self.cache_misses = 0
 
     def read(self, wanted: Mapping[str, Members]) -> dict[str, list[bytes | None]]:
@@ -133,13 +134,21 @@ class MemberReader:
                 self.store.traffic.retries += 1
                 raise DataError(f"{len(wanted)} member(s) failed their checksums.")
 
-        with suppress(DataError):
-            self.store.retry.run(attempt, DataError)
+        def until_it_is_damage() -> None:
+            with suppress(DataError):
+                self.store.retry.repeat(attempt, DataError)
+            if wanted and self.store.remote and not self._check_release():
+                raise TransientError(
+                    f"{self.store.where()} answers with other bytes than it holds, for its manifest too."
+                )
+
+        # A budget of its own, since the requests inside it succeed, and take turns of the store's.
+        self._garbled.run(until_it_is_damage)
         faults = {number: _fault(found[number], spans[number], self._adopted) for number in bad}
         return [data for data in found if isinstance(data, bytes)], faults
 
     def _read(self, spans: list[Span]) -> list[bytes | str]:
-        """For each span its bytes, or why the store gave up on it."""
+        """For each span its bytes, or why the disk has lost it."""
         try:
             return list(self.store.read_spans(spans))
         except GaveUpError as error:
@@ -160,20 +169,26 @@ class MemberReader:
                     f"{self._sizes[path]:,}. Put it back, or run `shardfeed index` again with --overwrite."
                 )
 
-    def _check_release(self) -> None:
+    def _check_release(self) -> bool:
+        """Raises if it is another by now. Returns whether its manifest came through whole."""
+        sound = True
         for path, expected in self._ids.items():
             try:
                 if Manifest.from_bytes(self.store.read(path), "").release_id == expected:
                     continue
             except MissingError:
                 pass
-            except ShardfeedError:
-                continue  # no way to tell, so the first fault stands
+            except GaveUpError:
+                raise
+            except ShardfeedError as error:  # no way to tell, so the first fault stands
+                sound = sound and not isinstance(error, DataError)
+                continue
             raise ShardfeedError(
                 f"The release at {self.store.where(path.removesuffix(MANIFEST))} was replaced or removed while it was "
                 f"being read: it is no longer {expected[:12]}. Put it back, or start again on the new one. "
                 "Give each release its own place."
             )
+        return sound
 
 
 def _fault(found: bytes | str, span: Span, adopted: bool) -> str:

@@ -1,5 +1,6 @@
 """A real S3 server on loopback, and a proxy before it that injects faults and delay and counts bytes."""
 
+import base64
 import http.client
 import json
 import os
@@ -95,16 +96,42 @@ def s3_server(folder):
             server.kill()
 
 
-def _answers(port, path):
+def azurite():
+    """The program of Azure's emulator, or None."""
+    return shutil.which("azurite-blob", path=Path(__file__).parents[1] / ".azurite/node_modules/.bin")
+
+
+@contextmanager
+def azure_server(folder):
+    """Azurite with an account of our own. Yields the settings of a connection string."""
+    port, key = free_port(), base64.b64encode(SECRET.encode()).decode()
+    command = [azurite(), "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
+    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    variables = os.environ | {"AZURITE_ACCOUNTS": f"{KEY}:{key}"}
+    with subprocess.Popen(command, env=variables, cwd=folder, stdout=subprocess.DEVNULL) as server:
+        try:
+            deadline = time.monotonic() + 60
+            while not _answers(port, "/", 400):
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.1)
+            yield {"AccountName": KEY, "AccountKey": key, "BlobEndpoint": f"http://127.0.0.1:{port}/{KEY}"}
+        finally:
+            server.kill()
+
+
+def _answers(port, path, status=200):
     with suppress(OSError):
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
         connection.request("GET", path)
-        return connection.getresponse().status == 200
+        return connection.getresponse().status == status
     return False
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` names what goes wrong with a request: a status, one of FAULTS, or None."""
+    """`fault(method, path)` names what goes wrong with a request: a status, one of FAULTS, or None.
+
+    It may also be "trickle" or "expired". `headers` go with a status. `now` is the request that `fault` is asked about.
+    """
 
     request_queue_size = 256
 
@@ -113,6 +140,7 @@ class Proxy(ThreadingHTTPServer):
         self.upstream, self.port = upstream, self.server_address[1]
         self.options = storage_options(self.port)
         self.fault, self.delay, self.ignore_range = lambda method, path: None, 0, False
+        self.headers, self.now = {}, threading.local()
         self.log, self.injected, self.closing = [], [], threading.Event()  # log: (method, path, bytes sent, headers)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -153,12 +181,16 @@ class _Forwarder(BaseHTTPRequestHandler):
         if len(body := self.rfile.read(size)) < size:
             return self.hang_up()
         time.sleep(proxy.delay)
+        proxy.now.headers = self.headers
         if fault := proxy.fault(self.command, self.path):
             proxy.injected.append(fault)
         if fault in ("reset", "stall"):
             return self.hang_up(stall=fault == "stall")
         if fault and fault.isdigit():
-            return self.answer(int(fault), [("Content-Length", "0")], 0)
+            return self.answer(int(fault), [("Content-Length", "0"), *proxy.headers.items()], 0)
+        if fault == "expired":
+            self.answer(400, [("Content-Length", str(len(body := b"<Error><Code>ExpiredToken</Code></Error>")))], 0)
+            return self.wfile.write(body)
 
         headers = {n: value for n, value in self.headers.items() if not (proxy.ignore_range and n.lower() == "range")}
         if self.command != "GET":  # the server may close the connection after refusing a body
@@ -178,6 +210,8 @@ class _Forwarder(BaseHTTPRequestHandler):
         if fault == "flip" and data and response.status < 300 and "?" not in self.path:
             data[len(data) // 2] ^= 0xFF
         self.answer(response.status, kept, len(data))
+        while fault == "trickle" and data and not proxy.closing.wait(0.05):
+            self.wfile.write(bytes([data.pop(0)]))
         cut = fault in ("short", "stall in the body")
         self.wfile.write(data[: len(data) // 2] if cut else data)
         return self.hang_up(stall=fault != "short", reset=False) if cut else None

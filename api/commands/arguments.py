@@ -51,7 +51,9 @@ MaxPixels = Annotated[int, typer.Option(min=1, help="A larger image is a bad rec
 MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="A larger sample is a bad record.")]
 MaxNesting = Annotated[int, typer.Option(min=1, help="A deeper pickle or JSON value is a bad record.")]
 Workers = Annotated[int | None, typer.Option(min=0, help="Processes.  [default: one a core]")]
-Attempts = Annotated[int, typer.Option(min=1, help="For each read and write that meets a fault.")]
+Attempts = Annotated[
+    int | None, typer.Option(min=1, help="For a read or write that meets a fault.  [default: for 10 minutes]")
+]
 
 
 def opened(release: str, storage: list[str] | None, shards: str | None = None) -> "Release":

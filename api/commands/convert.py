@@ -84,7 +84,7 @@ def convert(
     workers: Workers = None,
     executor: Annotated[Literal["local", "ray"], typer.Option(help="Where the shards are written.")] = "local",
     ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Such as auto or HOST:6379.")] = None,
-    attempts: Attempts = 8,
+    attempts: Attempts = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -164,7 +164,7 @@ def index(
     max_nesting: MaxNesting = 64,
     rules: Rules = None,
     workers: Workers = None,
-    attempts: Attempts = 8,
+    attempts: Attempts = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -162,7 +162,7 @@ class Destination:
                 raise self.lost()
 
         # A bucket's answer can be garbled on the way, so one mismatch proves nothing.
-        replace(self.store.retry, attempts=3).run(check, ClaimLostError)
+        replace(self.store.retry, attempts=3).repeat(check, ClaimLostError)
 
     def _claimed(self) -> Any:
         """The recipe that holds the claim, or None."""

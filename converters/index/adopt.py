@@ -57,7 +57,7 @@ def index(
     max_nesting: int = 64,
     rules: int | None = None,
     storage_options: StorageOptions = None,
-    attempts: int = 8,
+    attempts: int | None = None,
     progress: bool | None = None,
 ) -> Converted:
     """Write an index and a manifest at `out` for the WebDataset tars that the brace pattern `shards` names.

@@ -39,8 +39,9 @@ class Dataset:
     With `release_id`, or its first 12 digits or more, any other release is refused.
     A compressed member may unpack to `max_record_size`: by default 256 MB, or the higher limit of its conversion.
 
-    A read is tried `attempts` times, with a wait that starts at `retry_delay` seconds and doubles. A server that is
-    silent for `timeout` seconds has failed an attempt. docs/object-storage.md lists the `storage_options`.
+    A store that fails is tried again for `patience` seconds, or if `attempts` is given, so many times. The wait starts
+    at `retry_delay` seconds and doubles. A server that is silent for `timeout` seconds has failed an attempt.
+    docs/object-storage.md lists the `storage_options`.
     """
 
     def __init__(
@@ -52,13 +53,14 @@ class Dataset:
         decoded_cache: Location | None = None,
         release_id: str | None = None,
         storage_options: StorageOptions = None,
-        attempts: int = 8,
+        attempts: int | None = None,
+        patience: float = 600.0,
         retry_delay: float = 0.1,
         timeout: float = 20.0,
         max_record_size: int | str | None = None,
         shards: Location | None = None,
     ) -> None:
-        retry = Retry(attempts, retry_delay, timeout)
+        retry = Retry(attempts, retry_delay, timeout, patience)
         self._view = View(open_release(url, storage_options, retry, shards, for_loading=True))
         len(self._view)  # maps the index, so that a damaged one is refused here
         for kind in self.fields.values():

@@ -4,6 +4,7 @@ import logging
 import math
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -15,32 +16,37 @@ from shardfeed.samplers.plan import Plan
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.cache import fetcher
 from shardfeed.shards.cache.ledger import BYTES_AN_ENTRY, LEDGER_BYTES
-from shardfeed.shards.cache.schedule import Schedule, visits
+from shardfeed.shards.cache.schedule import Failure, Schedule, visits
 from shardfeed.shards.cache.settings import CacheSettings
 from shardfeed.shards.cache.units import Units
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.reader import Members
 from shardfeed.shards.release import Release
+from shardfeed.shards.storage.retry import GaveUpError
 from shardfeed.shards.system.children import Child
 from shardfeed.shards.system.sizes import format_size
 from shardfeed.shards.system.temporary import TemporaryFolder, temporary_folder
 
 from .launchers import local_ranks
 from .planner import Share
+from .watchdog import Watchdog
 
 # Read-ahead beyond the window: enough to hide a bucket's latency, if the cache has the room.
 _AHEAD_UNITS = 16
 _RESTARTS = 3
+_FRESH = 5.0  # seconds
 _log = logging.getLogger("shardfeed")
 
 
 class CacheClient:
     """Serves one loader, pass after pass."""
 
-    def __init__(self, release: Release, settings: CacheSettings | None, costs: Costs) -> None:
+    def __init__(self, release: Release, settings: CacheSettings | None, costs: Costs, watchdog: Watchdog) -> None:
         """Without `settings`, nothing is cached, not even a window."""
         self._allowed, settings = settings is not None, settings or CacheSettings.given(None, None)
         self._release, self._settings, self._costs = release, settings, costs
+        self._watchdog, self._admitted = watchdog, False  # whether the cache has had room for our windows
+        self._failure: Failure | None = None
         self._fields: list[str] = []
         self._warned: set[str] = set()
         self._passes = self._deaths = 0
@@ -70,7 +76,7 @@ class CacheClient:
 
     def begin(self, share: Share, rows: Callable[[int], Integers], start: int, depth: int) -> None:
         """`rows(step)` are the release's rows that this rank reads in a step."""
-        self._passes += 1
+        self._passes, self._deaths, self._failure = self._passes + 1, 0, None
         plan, self._schedule, self._ready = share.plan, None, math.inf
         if not self._wanted(plan):
             if self._release.store.remote and self._fields and self._passes > 1:
@@ -104,8 +110,24 @@ class CacheClient:
 
     def ready(self, step: int, wait: bool) -> bool:
         """Whether the cache has all for this step that it is going to have."""
-        while self._child and self._schedule and (self._child.connection.poll() or (wait and step >= self._ready)):
-            self._receive(self._child, self._schedule)
+        while self._child and self._schedule:
+            waiting = wait and step >= self._ready
+            if self._child.connection.poll(self._watchdog.tick * waiting):
+                self._receive(self._child, self._schedule)
+            elif not waiting:
+                break
+            # The workers would only spend the store's budget a second time, unless it has had time to recover.
+            if (
+                waiting
+                and (failure := self._failure)
+                and failure.step <= step
+                and time.monotonic() - failure.when < _FRESH
+            ):
+                raise GaveUpError(failure.message)
+            if waiting and self._child and self._watchdog.is_due():
+                name = "The process that fills the cache"
+                if self._watchdog.should_replace(name, self._child.status()):
+                    self._child.kill()
         return step < self._ready
 
     def done(self, steps: int) -> None:
@@ -212,8 +234,13 @@ class CacheClient:
                 self._ready = math.inf
             return
         self._costs.add_traffic(message.traffic)
-        if message.refusal:
+        if message.refusal and not self._admitted:
             raise ShardfeedError(message.refusal)
+        if message.refusal:  # a newcomer has come between two of our epochs
+            self._warn("crowded", f"{message.refusal} This job goes on more slowly.")
+        self._admitted = True
+        if message.failure and message.number == schedule.number:
+            self._failure = message.failure
         if message.warning:
             self._warn("cannot write", message.warning)
         if message.number == schedule.number:

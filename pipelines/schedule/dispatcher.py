@@ -19,6 +19,7 @@ from .planner import Share
 from .pool import Job, Pool
 from .replacer import Replacer
 from .tasks import Tasks
+from .watchdog import Watchdog
 
 _SAMPLES_AT_ONCE = 2048  # of a group of tasks
 _STEPS_AT_ONCE = 16
@@ -40,16 +41,19 @@ class Dispatcher:
     cache: CacheClient
     replacer: Replacer | None
     costs: Costs
+    watchdog: Watchdog
     _submitted: dict[tuple[int, int], _Submitted] = field(default_factory=dict)  # by epoch and step
     _made: dict[tuple[int, int], tuple[Step, Job]] = field(default_factory=dict)  # and not yet submitted
 
     def batches(self, share: Share, start: int, following: Callable[[int], Share | None]) -> Iterator[Batch]:
         """`following(step)` gives the next epoch's share, once it is planned."""
+        self.watchdog.expect(share.epoch, start)
         if start or any(each.share is not share for each in self._submitted.values()):
             self._discard()
         self._made.clear()  # they name the cache of the pass before
         self.cache.begin(share, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
         for number in range(start, len(share.plan)):
+            self.watchdog.expect(share.epoch, number)
             if (share.epoch, number) not in self._submitted:
                 began = time.perf_counter()
                 self.cache.ready(number, wait=True)

@@ -22,6 +22,7 @@ from .planner import Planner, Share
 from .pool import InlinePool, Pool, ProcessPool
 from .replacer import Replacer
 from .tasks import Tasks
+from .watchdog import Watchdog
 
 _MOST_DEFAULT_WORKERS = 16
 _log = logging.getLogger("shardfeed")
@@ -38,6 +39,7 @@ class Settings:
     device: torch.device
     channels_first: bool
     replacer: Replacer | None
+    timeout: float | None
     cached: bool = True
 
 
@@ -46,6 +48,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings, data: Dataset, stages: Sequence[Stage]) -> None:
         self._settings, self.costs, self._delivery = settings, Costs(), Delivery(settings.device)
+        self._watchdog = Watchdog(settings.timeout)
         self._pool: Pool | None = None
         self._dispatcher: Dispatcher | None = None
         self._prepared: Planner | None = None
@@ -61,7 +64,11 @@ class Pipeline:
         self._use_stages(stages)
         if not self._pool:
             workers = self.workers
-            self._pool = ProcessPool(workers, self._settings.prefetch, self.costs) if workers else InlinePool()
+            self._pool = (
+                ProcessPool(workers, self._settings.prefetch, self.costs, self._watchdog)
+                if workers
+                else InlinePool(self._watchdog)
+            )
         return self._pool.use(Runner(self.stages, data.fields, data._view.release.reader(), data._max_record_size))
 
     @property
@@ -88,11 +95,12 @@ class Pipeline:
             return iter(())
         assert pool
         if self._dispatcher is None or self._dispatcher.view is not view:
+            self._watchdog.expect(share.epoch, start)
             pool.discard()
             if settings.replacer:
                 settings.replacer.use(view)
             tasks = Tasks(view, settings.columns, self._cache, self._data._decoded)
-            self._dispatcher = Dispatcher(view, tasks, pool, self._cache, settings.replacer, self.costs)
+            self._dispatcher = Dispatcher(view, tasks, pool, self._cache, settings.replacer, self.costs, self._watchdog)
         plan_from = steps // 2 if pool.capacity > 1 else steps
 
         def following(step: int) -> Share | None:
@@ -112,7 +120,9 @@ class Pipeline:
 
     def _use_data(self, data: Dataset) -> None:
         self._data = data
-        self._cache = CacheClient(data._view.release, data._cache if self._settings.cached else None, self.costs)
+        self._cache = CacheClient(
+            data._view.release, data._cache if self._settings.cached else None, self.costs, self._watchdog
+        )
 
     def _use_stages(self, stages: Sequence[Stage]) -> None:
         settings = self._settings

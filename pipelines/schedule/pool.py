@@ -17,7 +17,11 @@ from shardfeed.pipelines.workers.shared_memory import LENT_AT_MOST, Parcel, Slot
 from shardfeed.pipelines.workers.stats import Costs, StepCosts
 from shardfeed.pipelines.workers.task import TaskGroup
 from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.storage.retry import WHILE_WAITING
 from shardfeed.shards.system.children import Child, Failure
+from shardfeed.shards.system.open_files import allow_more
+
+from .watchdog import Watchdog
 
 _DEATHS_A_STEP = 3
 _log = logging.getLogger("shardfeed")
@@ -63,7 +67,8 @@ class InlinePool:
 
     capacity = 1
 
-    def __init__(self) -> None:
+    def __init__(self, watchdog: Watchdog) -> None:
+        self._watchdog = watchdog
         self._tasks: dict[tuple[int, int], Job] = {}
         self._at_start: bytes | None = None
         self._as_left: bytes | None = None  # by the last step; None if the stages are not watched
@@ -82,11 +87,13 @@ class InlinePool:
     def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         if self._at_start and self._as_left and _pickled_if_possible(self._runner.stages) != self._as_left:
             self._runner, self._as_left = replace(self._runner, stages=pickle.loads(self._at_start)), None
+        token = WHILE_WAITING.set(self._watchdog.check_timeout)
         try:
             job = self._tasks.pop((epoch, step))
             batch, costs = self._runner.run(job.group.task(job.place), np.empty)
             return batch, costs.of_step()
         finally:
+            WHILE_WAITING.reset(token)
             self._as_left = self._as_left and _pickled_if_possible(self._runner.stages)
 
     def discard(self) -> None:
@@ -105,7 +112,10 @@ class _Worker:
 class ProcessPool:
     """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
 
-    def __init__(self, workers: int, prefetch: int, costs: Costs) -> None:
+    def __init__(self, workers: int, prefetch: int, costs: Costs, watchdog: Watchdog) -> None:
+        # A slot is open twice once it is mapped, and a worker three times.
+        allow_more(2 * (workers * prefetch + LENT_AT_MOST) + 3 * workers + 8, "lower workers or prefetch")
+        self._watchdog = watchdog
         self.capacity, self._costs, self._count = workers * prefetch, costs, workers
         self._slots = [Slot() for _ in range(self.capacity + LENT_AT_MOST)]
         self._jobs: dict[tuple[int, int], Job] = {}
@@ -178,11 +188,16 @@ class ProcessPool:
         to.child.send_bytes(worker.TASK.pack(job.place, job.slot))
 
     def _collect(self) -> None:
-        """Wait until some worker has answered or died."""
+        """Wait until some worker has answered or died, or the watchdog has had a look."""
         busy, sockets = {each.child.descriptor: each for each in self._workers if each.jobs}, select.poll()
         for descriptor in busy:
             sockets.register(descriptor, select.POLLIN)
-        for each in [busy[descriptor] for descriptor, _ in sockets.poll()]:
+        ready = sockets.poll(1000 * self._watchdog.tick)
+        if self._watchdog.is_due():
+            first = min(busy.values(), key=lambda each: each.jobs[0].step)
+            if self._watchdog.should_replace("A worker", first.child.status()):
+                first.child.kill()
+        for each in [busy[descriptor] for descriptor, _ in ready]:
             try:
                 answer = worker.receive_answer(each.child.connection)
             except (EOFError, OSError):

@@ -12,7 +12,7 @@ from shardfeed.pipelines.engine.stage import Stage, apply, named
 from shardfeed.pipelines.pixels.decoder import Encoded
 from shardfeed.pipelines.stages.decode import Decode
 from shardfeed.pipelines.stages.normalize import Normalize
-from shardfeed.pipelines.trace import StageFailure, Trace, timed, tracing
+from shardfeed.pipelines.trace import StageFailure, Trace, current_trace, timed, tracing
 from shardfeed.samplers.randomness import derive
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.reader import MemberReader, Members, UnreadableError
@@ -64,6 +64,7 @@ class Stages:
                     batch = apply(name, stage, batch, random)
             with timed("Normalize" if self._normalize else STACKING):
                 batch.layout = layout._replace(of_groups=layout.of_groups | batch.layout.of_groups)
+                current_trace().stage = STACKING  # and what fused stages have put off
                 batch.channels_first = self._channels_first
                 return collate(batch, self._normalizers(batch), allocate)
         except StageFailure as failure:
@@ -87,12 +88,13 @@ class Runner:
     max_record_size: int
     _examples: dict[str, bytes | None] = field(default_factory=dict)  # by field; each is read once
 
-    def run(self, task: Task, allocate: Allocate) -> tuple[Batch, Costs]:
-        batch, costs, reader = Batch(), Costs(), self.reader
+    def run(self, task: Task, allocate: Allocate, trace: Trace | None = None) -> tuple[Batch, Costs]:
+        trace = trace or Trace()
+        batch, costs, reader = Batch(), Costs(trace.seconds), self.reader
         batch.epoch, batch.step, batch.layout = task.epoch, task.step, task.layout
         batch.sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
-        with tracing(Trace(costs.seconds)):
+        with tracing(trace):
             with timed(READING):
                 batch.update(self._read(task, batch.sizes) | task.entries)
                 for name, members in task.members.items():

@@ -3,10 +3,11 @@
 The slots are anonymous files. They have no name that could outlive a kill, and /dev/shm's size does not limit them.
 """
 
+import ctypes
 import math
+import mmap
 import os
 import pickle
-import tempfile
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.transfer.mapping import Mapping
 from shardfeed.samplers.plan import Layout
+from shardfeed.shards.system.status import anonymous_file
 
 from .collate import Allocate
 from .stats import Costs, StepCosts
@@ -28,6 +30,9 @@ _ALIGNMENT = 64
 
 # So many batches may be in the trainer's hands without a copy: the current one, the last, and a little slack.
 LENT_AT_MOST = 4
+_MAP_FIXED = 0x10
+_slots: "weakref.WeakSet[Slot]" = weakref.WeakSet()
+_copies: list[tuple[int, NDArray[np.uint8]]] = []  # during a fork, with their addresses
 
 
 class Parcel(NamedTuple):
@@ -39,10 +44,11 @@ class Parcel(NamedTuple):
 
 class Slot:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = _anonymous_file() if descriptor is None else descriptor
+        self.descriptor = anonymous_file("slot") if descriptor is None else descriptor
         self._mapping: Mapping | None = None
         self._borrower: weakref.ref[NDArray[np.uint8]] | None = None
         weakref.finalize(self, os.close, self.descriptor)
+        _slots.add(self)
 
     @property
     def lent(self) -> bool:
@@ -113,8 +119,29 @@ class Slot:
         return np.frombuffer(self._mapping, np.uint8, size)
 
 
-def _anonymous_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("shardfeed-slot")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+def _copy_lent_memory() -> None:
+    """Before a fork. The child must keep the batches that it holds, though the workers will write others there."""
+    lent = [slot._borrower() for slot in list(_slots) if slot._borrower]
+    _copies[:] = [(memory.ctypes.data, memory.copy()) for memory in lent if memory is not None]
+
+
+def _keep_copies() -> None:
+    """In the child: put private memory at the same addresses."""
+    library = ctypes.CDLL(None)
+    library.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    library.mmap.restype = ctypes.c_void_p
+    for address, copy in _copies:
+        library.mmap(
+            address,
+            len(copy),
+            mmap.PROT_READ | mmap.PROT_WRITE,
+            mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED,
+            -1,
+            0,
+        )
+        ctypes.memmove(address, copy.ctypes.data, len(copy))
+    _copies.clear()
+    _slots.clear()
+
+
+os.register_at_fork(before=_copy_lent_memory, after_in_parent=_copies.clear, after_in_child=_keep_copies)

@@ -9,11 +9,15 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from shardfeed.shards.errors import ShardfeedError
+from shardfeed.pipelines.trace import Trace
+from shardfeed.shards.errors import ShardfeedError, listed
+from shardfeed.shards.storage.outage import Outage
+from shardfeed.shards.system import status
 from shardfeed.shards.system.children import Failure, listen
 
 from .runner import Runner
 from .shared_memory import Parcel, Slot
+from .task import Task
 
 # What passes at each step is no pickle: with the CPU's caches cold, that would cost the trainer twice as much.
 TASK = struct.Struct("II")  # its place in the last group, and its slot
@@ -33,6 +37,7 @@ def serve(connection: Connection) -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     listen(connection, inbox)
     slots: list[Slot] = []
+    Outage.quiet = True
     while True:
         if len(message := inbox.get()) != TASK.size:
             if isinstance(received := pickle.loads(message), Orders):
@@ -43,7 +48,9 @@ def serve(connection: Connection) -> None:
         place, slot = TASK.unpack(message)
         try:
             runner = runner or _load(pickled)
-            answer: Parcel | Failure = slots[slot].pack(partial(runner.run, group.task(place)))
+            task, trace = group.task(place), Trace()
+            status.describe[0] = partial(_activity, runner, task, trace)
+            answer: Parcel | Failure = slots[slot].pack(partial(runner.run, task, trace=trace))
         except Exception as error:
             answer = Failure.of(error)
         sys.stdout.flush()  # what a stage printed would be lost when we are killed
@@ -58,6 +65,16 @@ def receive_answer(connection: Connection) -> Parcel | Failure:
         raise EOFError
     received: Parcel | Failure = connection.recv() if answer == _FAILED else Parcel(*_ANSWER.unpack(answer))
     return received
+
+
+def _activity(runner: Runner, task: Task, trace: Trace) -> status.Activity:
+    keys, doing = (
+        task.entries["key"],
+        f"in the stage {trace.stage}" if trace.stage else f"reading {runner.reader.store.where()}",
+    )
+    sample = f"sample {keys[trace.sample]}" if trace.sample is not None else f"the samples {listed(keys, 3)}"
+    progress = hash((task.epoch, task.step, runner.reader.store.traffic.bytes, sum(trace.seconds.values())))
+    return status.Activity(f"{doing}, at {sample}", progress, "" if trace.stage else str(Outage.latest or ""))
 
 
 def _load(pickled: bytes) -> Runner:

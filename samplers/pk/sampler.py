@@ -15,7 +15,7 @@ from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import Integers, derive, uniform
 from shardfeed.samplers.some_rows import SomeRows
 from shardfeed.samplers.weights import checked_weights, weights_setting
-from shardfeed.samplers.window import Windowing
+from shardfeed.samplers.window import NarrowWindowError, Windowing
 from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.system.sizes import format_size
@@ -183,9 +183,10 @@ class PKSampler:
         size = int(columns.block_sizes[counts_of(columns["block"], len(columns.block_sizes)) > 0].sum())
         needed = min(self.p * world_size / runs, 1) * size / windowing.streams
         if windowing.size < needed:
-            raise ShardfeedError(
+            raise NarrowWindowError(
                 f"window={format_size(windowing.size)!r} holds too few identities of {columns.name} for p={self.p}. "
-                f"Raise window to {format_size(2 * needed)} or more, or lower p."
+                f"Raise window to {format_size(2 * needed)} or more, or lower p. "
+                "To resume from more ranks, load the state first."
             )
 
     def _check_enough(self, identities: int, width: int, world_size: int, name: str) -> None:

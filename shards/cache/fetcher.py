@@ -17,12 +17,14 @@ from typing import Any
 import numpy as np
 
 from shardfeed.shards.release import Release
+from shardfeed.shards.storage.outage import Outage
+from shardfeed.shards.storage.retry import GaveUpError
 from shardfeed.shards.storage.store import Traffic
-from shardfeed.shards.system import children
+from shardfeed.shards.system import children, status
 from shardfeed.shards.system.sizes import format_size
 
 from .ledger import Ledger
-from .schedule import Progress, Schedule
+from .schedule import Failure, Progress, Schedule
 from .units import Entry, Units
 
 _DOWNLOADS = 8
@@ -34,12 +36,18 @@ def serve(connection: Connection) -> None:
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     children.listen(connection, inbox)
     release, fields, folder, size, temporary = pickle.loads(inbox.get())
+    Outage.quiet, store = True, release.store
+    status.describe[0] = lambda: status.Activity(
+        f"fetching from {store.where()}", store.traffic.bytes, str(Outage.latest or "")
+    )
     if temporary:
         children.temporary_folders.append(folder)
     try:
         Fetcher(release, fields, Ledger(Path(folder), size), size, inbox, connection).run()
     except (OSError, sqlite3.Error) as error:
-        connection.send(f"The cache in {folder} cannot be used ({error})")
+        shared = isinstance(error, PermissionError) or "readonly" in str(error)
+        hint = ". Users who share a cache need one group, and umask 002" * shared
+        connection.send(f"The cache in {folder} cannot be used ({error}){hint}")
 
 
 @dataclass
@@ -163,22 +171,28 @@ class Fetcher:
             self._ledger.write(entry, (data.ljust(span[2], b"\0") for data, span in members))
 
     def _finish(self, owner: _Pass, visit: int, entries: list[Entry], download: Future[None]) -> None:
-        """If the store failed, the workers will meet the same fault, and report it at the step that it belongs to."""
+        """The workers will meet any other fault of the store's again, and report it at the step that it belongs to."""
         self._downloads -= 1
         self._ledger.settle(entries, written=download.exception() is None)
         del owner.unsettled[visit]
-        if isinstance(error := download.exception(), OSError):
+        if isinstance(error := download.exception(), GaveUpError):
+            self._report(owner, failure=Failure(int(owner.schedule.firsts[visit]), str(error), time.monotonic()))
+        elif isinstance(error, OSError):
             self._report(
                 owner, warning=f"A block could not be cached: {error.strerror}. Lower cache_size, or make room."
             )
 
-    def _report(self, current: _Pass, warning: str | None = None, refusal: str | None = None) -> None:
+    def _report(
+        self, current: _Pass, warning: str | None = None, refusal: str | None = None, failure: Failure | None = None
+    ) -> None:
         firsts = current.schedule.firsts
         waiting = min(current.unsettled, default=current.admitted)
         ready = max(current.reported, int(firsts[waiting]) if waiting < len(firsts) else math.inf)
-        if ready > current.reported or warning or refusal:
+        if ready > current.reported or warning or refusal or failure:
             now, current.reported = replace(self._store.traffic), ready
-            self._connection.send(Progress(current.schedule.number, ready, now.since(self._sent), warning, refusal))
+            self._connection.send(
+                Progress(current.schedule.number, ready, now.since(self._sent), warning, refusal, failure)
+            )
             self._sent = now
 
     def _entries(self, current: _Pass, visit: int) -> list[Entry]:

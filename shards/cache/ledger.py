@@ -46,6 +46,7 @@ class Ledger:
             fcntl.flock(self._alive, fcntl.LOCK_EX)
             if alone:
                 self._forget_all_but_entries()
+            (folder / "ledger").touch(0o666)  # SQLite itself would never let the group write, whatever the umask
             self._database = sqlite3.connect(folder / "ledger", timeout=30, isolation_level=None)
             self._database.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE")
             if alone:

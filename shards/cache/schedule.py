@@ -25,6 +25,14 @@ class Schedule:
     ahead: float  # the bytes to fetch for steps beyond those
 
 
+class Failure(NamedTuple):
+    """The store was given up on, for a unit that this step needs."""
+
+    step: int
+    message: str
+    when: float  # on the node's monotonic clock
+
+
 class Progress(NamedTuple):
     """The steps below `ready` have in the cache all that they will get."""
 
@@ -33,6 +41,7 @@ class Progress(NamedTuple):
     traffic: Traffic  # since the last message
     warning: str | None = None
     refusal: str | None = None
+    failure: Failure | None = None
 
 
 def visits(units_by_step: list[Array], start: int, pause: float) -> tuple[Array, Array, Array]:

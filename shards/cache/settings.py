@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.storage.locations import Location
+from shardfeed.shards.system.file_systems import lock, of_this_node
 from shardfeed.shards.system.sizes import parse_size
 
 
@@ -21,8 +22,10 @@ class CacheSettings:
         if cache is None:
             return cls(None, size)
         try:
-            folder = Path(cache).expanduser().absolute() / "shardfeed-blocks"
+            folder = of_this_node(Path(cache).expanduser().absolute() / "shardfeed-blocks")
             folder.mkdir(parents=True, exist_ok=True)
+            with suppress(PermissionError), open(folder / "probe", "a") as probe:  # another user's can still be read
+                lock(probe, "Name a folder on a local disk as cache=")
             if size is None:
                 held = 0
                 for file in folder.iterdir():

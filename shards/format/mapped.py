@@ -1,6 +1,5 @@
 """The index as memory-mapped files in the node's temporary folder, so that all its ranks share one copy."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -17,11 +16,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from shardfeed.shards.errors import DataError, ShardfeedError
+from shardfeed.shards.system.file_systems import lock
 from shardfeed.shards.system.temporary import temporary_folder
 
 from .index import as_numpy
 
 _LAYOUT = 1  # of the copies; part of their name, so that versions of shardfeed can share a node
+_REMEDY = "Set TMPDIR to a folder on a local disk"
 _KEEP_SECONDS = 7 * 24 * 3600
 
 
@@ -32,8 +33,8 @@ class MappedIndex:
         try:
             folder = temporary_folder() / f"index{_LAYOUT}-{hashlib.sha256(sha256.encode()).hexdigest()[:32]}"
             folder.mkdir(exist_ok=True)
-            with open(folder / "lock", "w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with open(folder / "lock", "w") as held:
+                lock(held, _REMEDY)
                 os.utime(folder)
                 try:
                     self.table = _map(folder)
@@ -82,8 +83,8 @@ class MappedIndex:
         if name not in self._arrays:
             path = self._folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.npy"
             try:
-                with open(self._folder / "lock", "w") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX)
+                with open(self._folder / "lock", "w") as held:
+                    lock(held, _REMEDY)
                     if not path.exists():
                         with _replacing(path) as file:
                             np.save(file, make())

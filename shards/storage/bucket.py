@@ -1,4 +1,4 @@
-"""S3, Google Cloud Storage, Azure and web servers, through obstore."""
+"""S3, Google Cloud Storage, Azure and web servers."""
 
 import mmap
 import os
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -17,16 +17,16 @@ from urllib.parse import unquote, urlsplit
 from shardfeed.shards.errors import ShardfeedError
 
 from . import forks
-from .clients import SCHEMES, make_client, names_credentials, normalised
 from .coalesce import Request, coalesce
-from .faults import DeniedError, ExistsError, NoRangesError, PastEndError, explain
-from .retry import UNWANTED, GaveUpError, MissingError, Retry, StorageError, TransientError
+from .connection import Connection
+from .faults import ExistsError, NoRangesError, PastEndError, RefusedError, status_of
+from .retry import UNWANTED, WHILE_WAITING, MissingError, Retry, StorageError, TransientError
 from .store import Address, Span, Stat, Store, Traffic
 
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 32
-_PIECE = 1 << 20
+_SMALL = 256 << 10  # such a part is asked for in one call, which has three times the time of a silence
 _LARGEST_SINGLE_PUT = 2 << 30
 _SLOWEST_UPLOAD = 250_000  # bytes a second; a server is silent while it receives
 _SLOWEST_COPY = 10_000_000
@@ -36,21 +36,19 @@ class BucketStore(Store):
     remote = True
 
     def __init__(self, url: str, options: Mapping[str, Any], retry: Retry) -> None:
-        self._url, self._parts = url, urlsplit(url)
-        self._provider = SCHEMES[self._parts.scheme]
-        path = unquote(self._parts.path) if self._provider == "web" else url.partition("://")[2].partition("/")[2]
-        self._prefix, self.web = path.strip("/"), self._provider == "web"
-        self._options = normalised(options, self._provider)
-        self.retry, self.traffic = retry, Traffic()
-        # With no credentials named, try unsigned first: a public bucket then needs no metadata service.
-        self._unsigned = not names_credentials(self._provider, self._options)
-        self._clients: dict[tuple[bool, float], Any] = {}
-        self._threads: ThreadPoolExecutor | None = None
-        self._lock = threading.Lock()
+        self._parts, self._connection = urlsplit(url), self._connect(url, options, retry)
+        self.web = self._connection.provider == "web"
+        self._prefix = (unquote(self._parts.path) if self.web else url.partition("://")[2].partition("/")[2]).strip("/")
+        self.retry = retry
+        self.__setstate__({})
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        learned = {"_unsigned": self._unsigned, "serves_ranges": self.serves_ranges}
-        return type(self), (self._url, self._options, self.retry), learned
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("traffic", "_threads", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.traffic, self._lock = Traffic(), threading.Lock()
+        self._threads: ThreadPoolExecutor | None = None
 
     def where(self, name: str = "") -> str:
         return f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}/{self._object(name)}".rstrip("/")
@@ -84,9 +82,10 @@ class BucketStore(Store):
             response, pieces = pieces, None
             if response is None:
                 position = delivered if self.serves_ranges else 0
-                options = {"range": {"offset": position}} if position else {}
-                response = self._attempt(name, partial(_pieces, name=self._object(name), options=options))
-            while piece := self._guarded(name, partial(next, response, b"")):
+                response = self._attempt(name, partial(self._begin, name=name, start=position))
+            while piece := self._counted(
+                partial(self._connection.guarded, partial(next, response, b""), self.where(name))
+            ):
                 self._count(size=len(piece))
                 if (position := position + len(piece)) > delivered:
                     pieces = response
@@ -101,18 +100,12 @@ class BucketStore(Store):
     @forks.safe
     def read_spans(self, spans: Sequence[Span]) -> list[bytes]:
         found = [b""] * len(spans)
-        failed: dict[int, str] = {}
 
         def serve(request: Request) -> None:
-            try:
-                for place, data in self._read(request, spans):
-                    found[place] = data
-            except GaveUpError as error:
-                failed.update(dict.fromkeys(request.places, str(error)))
+            for place, data in self._read(request, spans):
+                found[place] = data
 
         self._with_or_without_ranges(lambda: self._in_parallel(serve, coalesce(spans, not self.serves_ranges)))
-        if failed:
-            raise GaveUpError(failed[min(failed)], failed)
         return found
 
     @forks.safe
@@ -131,7 +124,7 @@ class BucketStore(Store):
         yield from map(posixpath.basename, found["common_prefixes"])
 
     def address(self, name: str = "") -> Address:
-        volume = f"{self._parts.scheme}://{self._parts.netloc} at {self._options.get('endpoint')}"
+        volume = f"{self._parts.scheme}://{self._parts.netloc} at {self._connection.options.get('endpoint')}"
         return Address(volume, PurePosixPath("/", self._object(name)))
 
     @contextmanager
@@ -160,8 +153,8 @@ class BucketStore(Store):
             self._request(name, lambda client: client.put(path, content, mode=mode, use_multipart=not single), silence)
         except ExistsError:
             return False
-        except StorageError as error:
-            if mode != "create" or "HTTP 501" not in str(error):
+        except RefusedError as error:
+            if mode != "create" or status_of(error) not in (400, 501):
                 raise
             return not self.stat(name) and self.put(name, file)  # this server knows no conditional writes
         return True
@@ -216,9 +209,8 @@ class BucketStore(Store):
     def _read(self, request: Request, spans: Sequence[Span]) -> Iterator[tuple[int, bytes]]:
         name, start, pieces = request.name, request.start, iter(list[bytes]())
         if self.serves_ranges:
-            path, end = self._object(name), request.end
             try:
-                data = memoryview(self._request(name, lambda client: client.get_range(path, start=start, end=end)))
+                data = memoryview(self._range(name, start, request.end))
             except PastEndError:
                 return
             self._count(size=len(data))
@@ -236,10 +228,11 @@ class BucketStore(Store):
             return action(items[0])
         with self._lock:
             self._threads = self._threads or ThreadPoolExecutor(_PARALLEL_REQUESTS, "shardfeed-request")
-        unwanted = threading.Event()
+        unwanted, check = threading.Event(), WHILE_WAITING.get(lambda: None)
 
         def run(item: T) -> None:
             UNWANTED.set(unwanted)
+            WHILE_WAITING.set(check)
             if not unwanted.is_set():
                 action(item)
 
@@ -250,46 +243,41 @@ class BucketStore(Store):
             unwanted.set()
         return None
 
+    def _connect(self, url: str, options: Mapping[str, Any], retry: Retry) -> Connection:
+        return Connection(url, options, retry)
+
+    def _range(self, name: str, start: int, end: int) -> Any:
+        path = self._object(name)
+        if self.web or end - start > _SMALL:
+            return self._request(name, lambda client: b"".join(self._connection.pieces(client, path, start, end)))
+        longest = 3 * self.retry.timeout
+        return self.retry.run(
+            partial(self._attempt, name, lambda client: client.get_range(path, start=start, end=end), longest=longest)
+        )
+
+    def _begin(self, client: Any, name: str, start: int) -> Iterator[bytes]:
+        """With the first piece taken, so that a refusal comes here."""
+        pieces = self._connection.pieces(client, self._object(name), start, None)
+        return chain([next(pieces, b"")], pieces)
+
     def _request(self, name: str, action: Callable[[Any], T], silence: float | None = None) -> T:
         return self.retry.run(partial(self._attempt, name, action, silence))
 
-    def _attempt(self, name: str, action: Callable[[Any], T], silence: float | None = None) -> T:
-        unsigned = self._unsigned
-        client = self._client(unsigned, silence or self.retry.timeout)
+    def _attempt(
+        self, name: str, action: Callable[[Any], T], silence: float | None = None, longest: float | None = None
+    ) -> T:
+        silence = silence or self.retry.timeout
         self._count(requests=1)
-        try:
-            return self._guarded(name, partial(action, client))
-        except DeniedError:
-            if not unsigned:
-                raise
-        try:
-            result = self._guarded(name, partial(action, self._client(False, silence or self.retry.timeout)))
-        except TransientError:
-            raise DeniedError(
-                f"{self.where(name)} is not public, and no credentials were found: not in storage_options, the "
-                "environment or this machine's role. docs/object-storage.md shows how to give them."
-            ) from None
-        self._unsigned = False
-        return result
+        return self._counted(
+            partial(self._connection.attempt, action, self.where(name), silence, longest or max(60 * silence, 60))
+        )
 
-    def _guarded(self, name: str, action: Callable[[], T]) -> T:
+    def _counted(self, action: Callable[[], T]) -> T:
         try:
             return action()
-        except Exception as error:
-            fault = explain(error, self.where(name))
-        self._count(retries=isinstance(fault, TransientError))
-        raise fault  # out here, so that obstore's error, which may hold secrets, is not even its context
-
-    def _client(self, unsigned: bool, silence: float) -> Any:
-        forks.note_use()
-        with self._lock:
-            if (unsigned, silence) not in self._clients:
-                options = self._options | ({"skip_signature": True} if unsigned else {})
-                self._clients[unsigned, silence] = self._make_client(options, silence)
-            return self._clients[unsigned, silence]
-
-    def _make_client(self, options: Mapping[str, Any], silence: float) -> Any:
-        return make_client(self._url, options, silence)
+        except TransientError:
+            self._count(retries=1)
+            raise
 
     def _count(self, requests: int = 0, size: int = 0, retries: int = 0) -> None:
         with self._lock:
@@ -303,8 +291,3 @@ class BucketStore(Store):
                 f"{self.where()} is on a web server, which shardfeed can only read from. "
                 "Use a folder, or an s3://, gs:// or az:// URL."
             )
-
-
-def _pieces(client: Any, name: str, options: dict[str, Any]) -> Iterator[Any]:
-    pieces: Iterator[Any] = iter(client.get(name, options=options).stream(_PIECE))
-    return pieces

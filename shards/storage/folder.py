@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from shardfeed.shards.system.open_files import open_files_allowed, too_many_files
+
 from .retry import GaveUpError, MissingError, NoRoomError, Retry, StorageError, TransientError
 from .store import UNFINISHED, Address, Span, Stat, Store, Traffic
 
@@ -67,7 +69,8 @@ class FolderStore(Store):
             try:
                 found.append(self.retry.run(partial(self._read, *span)))
             except GaveUpError as error:
-                raise GaveUpError(str(error), {len(found): str(error)}) from None
+                lost = os.strerror(errno.EIO) in str(error) and self._is_reachable(span[0])
+                raise GaveUpError(str(error), {len(found): str(error)} if lost else None) from None
         return found
 
     def list(self, folder: str = "") -> Iterator[tuple[str, int]]:
@@ -180,7 +183,7 @@ class FolderStore(Store):
         try:
             descriptor = self._descriptors.get(name)
             if descriptor is None:
-                if len(self._descriptors) >= _OPEN_FILES:
+                if len(self._descriptors) >= min(_OPEN_FILES, open_files_allowed() // 8):
                     self._close(next(iter(self._descriptors)))
                 descriptor = self._descriptors[name] = os.open(os.path.join(self.root, name), os.O_RDONLY)
             data = os.pread(descriptor, size, offset)
@@ -203,8 +206,20 @@ class FolderStore(Store):
             return MissingError(f"{self.where(name)} does not exist. Check the path, or restore the file.")
         if error.errno in _TRANSIENT:
             self.traffic.retries += 1
-            return TransientError(f"Reading {self.where(name)} failed: {error.strerror}.")
+            bad_spot = error.errno == errno.EIO and self._is_reachable(name)
+            return TransientError(f"Reading {self.where(name)} failed: {error.strerror}.", doubtful=bad_spot)
+        if error.errno == errno.EMFILE:
+            return StorageError(f"Cannot read {self.where(name)}. {too_many_files()}")
         return StorageError(f"Cannot read {self.where(name)}: {error.strerror}. Check the file and its permissions.")
+
+    def _is_reachable(self, name: str) -> bool:
+        """If so, an I/O error means a bad spot on the disk, and no outage: these calls go to a network's server."""
+        try:
+            os.statvfs(self.root)
+            os.close(os.open(self.root / name, os.O_RDONLY))
+        except OSError:
+            return False
+        return True
 
     def _unwritable(self, error: OSError) -> StorageError:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

@@ -125,7 +125,7 @@ class Store(ABC):
 
     def until_sound(self, read: Callable[[], T]) -> T:
         """A server's answer can be garbled on the way, so there `read` is tried again while it raises `DataError`."""
-        return self.retry.run(read, DataError) if self.remote else read()
+        return self.retry.repeat(read, DataError) if self.remote else read()
 
     def free_space(self) -> int | None:
         """In bytes, or None where there is no known limit."""

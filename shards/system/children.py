@@ -11,12 +11,14 @@ import pickle
 import queue
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import threading
 import time
 import traceback
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ from typing import Any, NoReturn
 
 from shardfeed.shards.errors import ShardfeedError
 
+from .status import Status, anonymous_file, post_status, read_status
+
 # One thread a process, since there is a process a core. The two malloc settings keep freed images in the heap:
 # otherwise glibc hands them back to the system, and every batch pays for its page faults again.
 _ENVIRONMENT = {
@@ -32,6 +36,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
+    "TOKIO_WORKER_THREADS": "2",  # obstore's
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
@@ -46,37 +51,94 @@ class Child:
     """Runs `serve(connection)` in a new process, which inherits the file descriptors in `shared`."""
 
     def __init__(self, serve: Callable[[Connection], None], shared: Sequence[int] = ()) -> None:
+        self._board, self._backlog = anonymous_file("status"), _Backlog()
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.setblocking(True)  # whatever the user gave socket.setdefaulttimeout
             theirs.setblocking(True)
             arguments = [json.dumps([str(entry) for entry in sys.path]), serve.__module__, serve.__name__]
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments, str(theirs.fileno()), str(os.getpid())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-c",
+                    _BOOTSTRAP,
+                    *arguments,
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                    str(self._board),
+                ],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno(), *shared],
+                pass_fds=[theirs.fileno(), self._board, *shared],
                 env=os.environ | _ENVIRONMENT,
                 process_group=0,  # Ctrl-C is for the parent, which then ends its children
             )
+            self._socket = ours.dup()
+            self._socket.setblocking(True)
             self.descriptor = ours.detach()
             self.connection = Connection(self.descriptor)
-        self.close = weakref.finalize(self, _end, self._process, self.connection, os.getpid())
+        self.close = weakref.finalize(
+            self, _end, self._process, self.connection, self._socket, self._board, os.getpid()
+        )
 
     def send(self, message: object) -> None:
         """Never raises for a dead child: receiving from it does."""
         self.send_bytes(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
 
     def send_bytes(self, message: bytes) -> None:
+        """Never waits either, so that a stopped child cannot stop its parent."""
+        size = len(message)  # in the header of multiprocessing's connections
+        self._backlog.send(
+            self._socket, (struct.pack("!i", size) if size < 2**31 else struct.pack("!iQ", -1, size)) + message
+        )
+
+    def status(self) -> Status:
+        return read_status(self._board, self._process.pid)
+
+    def kill(self) -> None:
+        """Receiving from it then shows that it is dead."""
+        self._process.kill()
         with suppress(OSError):
-            self.connection.send_bytes(message)
+            self._socket.shutdown(socket.SHUT_RDWR)  # even if it is stuck in the kernel
 
     def fate(self) -> str:
         """How the child ended, once its connection has."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self.close()
-        code = self._process.returncode
+        if (code := self._process.returncode) is None:
+            return "is stuck in the kernel"
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+class _Backlog:
+    """What a child's socket has no room for. A thread sends it, for as long as there is any."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[memoryview] = deque()
+        self._lock = threading.Lock()
+
+    def send(self, to: socket.socket, data: bytes) -> None:
+        with self._lock:
+            if self._waiting:
+                return self._waiting.append(memoryview(data))
+            try:
+                sent = to.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            except OSError as error:
+                sent = 0 if isinstance(error, BlockingIOError) else len(data)
+            if sent < len(data):
+                self._waiting.append(memoryview(data)[sent:])
+                threading.Thread(target=self._work_off, args=(to,), name="shardfeed-send", daemon=True).start()
+        return None
+
+    def _work_off(self, to: socket.socket) -> None:
+        while True:
+            with suppress(OSError):
+                to.sendall(self._waiting[0], socket.MSG_NOSIGNAL)
+            with self._lock:
+                self._waiting.popleft()
+                if not self._waiting:
+                    return
 
 
 @dataclass(frozen=True)
@@ -100,16 +162,17 @@ class Failure:
         return error
 
 
-def run(module: str, function: str, descriptor: str, parent: str) -> None:
-    threading.Thread(target=_exit_with, args=(int(parent),), daemon=True).start()
+def run(module: str, function: str, descriptor: str, parent: str, board: str) -> None:
+    threading.Thread(target=_exit_with, args=(int(parent), int(board)), daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is done with us
         getattr(importlib.import_module(module), function)(Connection(int(descriptor)))
     leave()
 
 
-def _exit_with(parent: int) -> None:
-    """End soon after the parent has, even if that was killed and we are busy."""
+def _exit_with(parent: int, board: int) -> None:
+    """End soon after the parent has, even if that was killed and we are busy. Until then, say what we are doing."""
     while os.getppid() == parent:
+        post_status(board)
         time.sleep(0.25)
     leave()
 
@@ -137,11 +200,18 @@ def listen(connection: Connection, inbox: "queue.SimpleQueue[Any]") -> None:
     threading.Thread(target=receive, daemon=True).start()
 
 
-def _end(process: subprocess.Popen[bytes], connection: Connection, owner: int) -> None:
+def _end(
+    process: subprocess.Popen[bytes], connection: Connection, sending: socket.socket, board: int, owner: int
+) -> None:
     if os.getpid() == owner:  # a fork of the owner must leave them alone
         process.kill()
-        process.wait()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+        with suppress(OSError):
+            sending.shutdown(socket.SHUT_RDWR)
     connection.close()
+    sending.close()
+    os.close(board)
 
 
 def _pickled(error: BaseException | None) -> bytes | None:

@@ -12,10 +12,12 @@ from typing import Any
 
 from shardfeed.shards.errors import ShardfeedError
 
+from .file_systems import of_this_node
+
 
 def temporary_folder() -> Path:
     """This user's, under TMPDIR."""
-    folder = Path(tempfile.gettempdir(), f"shardfeed-{os.getuid()}")
+    folder = of_this_node(Path(tempfile.gettempdir(), f"shardfeed-{os.getuid()}"))
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise ShardfeedError(f"{folder} belongs to another user. Remove it, or set TMPDIR to another folder.")
@@ -27,7 +29,7 @@ class TemporaryFolder:
 
     def __init__(self, kind: str) -> None:
         for other in temporary_folder().glob(f"{kind}-*"):
-            with suppress(OSError), open(other / "in-use") as lock:
+            with suppress(OSError), open(other / "in-use", "r+") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if time.time() - os.fstat(lock.fileno()).st_mtime > 1:  # else it is just being made
                     shutil.rmtree(other)

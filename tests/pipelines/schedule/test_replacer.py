@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 import time
 
@@ -52,15 +54,33 @@ def test_replacing_has_limits(spoil, labels, message):
         list(sf.Loader(spoil(labels)[0], sf.SequentialSampler(16), workers=0, on_error="replace", max_replaced=2))
 
 
-def test_a_shard_that_keeps_failing_is_replaced_too(proxy, crowd_url, crowd):
-    proxy.fault = lambda method, path: "500" if "000002.tar" in path else None
-    large = [row["label"] for row in crowd.identities.to_pylist() if row["count"] > 40]
-    data = sf.Dataset(crowd_url, storage_options=proxy.options, attempts=2, retry_delay=0)
-    data = data.select([label in large for label in data.index["label"].to_pylist()])
-    with pytest.raises(sf.ShardfeedError, match="000002.tar cannot be read.*HTTP 500"):
-        list(sf.Loader(data, sf.PKSampler(4, 4, "samples"), workers=0))
-    loader = sf.Loader(data, sf.PKSampler(4, 4, "samples"), workers=0, on_error="replace", max_replaced=500)
-    assert len(list(loader)) == len(loader) and loader.stats()["replaced"] > 0
+@pytest.mark.parametrize("fault", ["500", "flip"], ids=["refusing", "answering with other bytes"])
+def test_an_outage_replaces_nothing_and_leaves_later_epochs_alone(proxy, faces_url, faces, fault):
+    data = sf.Dataset(faces_url, storage_options=proxy.options, patience=0.3, retry_delay=0.001)
+    loader, local = (sf.Loader(each, sf.ShuffleSampler(8), workers=0, on_error="replace") for each in (data, faces))
+    proxy.fault = lambda method, path: fault
+    with pytest.raises(sf.StorageError, match="Gave up after 0.3 s"):
+        list(loader)
+    proxy.fault = lambda method, path: None
+    assert_same_batches([*loader, *loader], [*local, *local])
+    assert loader.stats()["replaced"] == 0
+
+
+def test_a_bad_spot_on_a_disk_is_damage_but_a_lost_mount_is_not(faces_path, faces, monkeypatch):
+    def failing(*arguments):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    def epoch():
+        data = sf.Dataset(faces_path, retry_delay=0, patience=0.2)
+        return sf.Loader(data, sf.SequentialSampler(8), workers=0, on_error="replace")
+
+    row, pread, loaders = faces.index.to_pylist()[5], os.pread, [epoch(), epoch()]
+    spot = row["image_size"], row["image_offset"]
+    monkeypatch.setattr(os, "pread", lambda file, *place: failing() if place == spot else pread(file, *place))
+    assert len(list(loaders[0])) and loaders[0].stats()["replaced"] == 1
+    monkeypatch.setattr(os, "statvfs", failing)
+    with pytest.raises(sf.StorageError, match="Input/output error.*Gave up after 0.2 s"):
+        list(loaders[1])
 
 
 def test_stats_charge_each_stage_and_name_the_slowest(faces):

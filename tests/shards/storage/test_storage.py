@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import shardfeed as sf
-from shardfeed.shards.storage import bucket as bucket_module
+from shardfeed.shards.storage import connection
 from shardfeed.shards.storage.clients import names_credentials
 from shardfeed.shards.storage.coalesce import coalesce
 from shardfeed.shards.storage.locations import open_store
@@ -87,7 +87,7 @@ def test_each_fault_is_retried(proxy, public_file, fault, ignore_range):
         ("403", "denied", 1),
         ("404", "does not exist", 1),
         ("400", "refused", 1),
-        ("301", "AWS_REGION", 1),
+        ("301", "AWS_REGION", 2),
     ],
 )
 def test_lasting_faults_end_with_the_objects_name(proxy, fault, message, requests):
@@ -97,11 +97,8 @@ def test_lasting_faults_end_with_the_objects_name(proxy, fault, message, request
     assert len(proxy.injected) == requests
 
 
-def test_waits_double_up_to_a_bound(monkeypatch):
-    waits = []
-    monkeypatch.setattr("time.sleep", waits.append)
-    for failures in range(1, 12):
-        Retry(delay=0.1).wait(failures)
+def test_waits_double_up_to_a_bound():
+    waits = [Retry(delay=0.1).backoff(failures) for failures in range(1, 12)]
     assert all(min(0.1 * 2**n, 10) / 2 <= wait <= min(0.1 * 2**n, 10) for n, wait in enumerate(waits))
 
 
@@ -164,7 +161,7 @@ def test_public_buckets_work_unsigned(proxy, faces_url, faces):
 @checks_signatures
 def test_with_no_credentials_named_it_tries_unsigned_before_the_machines_role(proxy, bucket, faces_url, monkeypatch):
     assert not names_credentials("aws", {"endpoint": "x", "region": "y"}) and names_credentials("aws", proxy.options)
-    monkeypatch.setattr(bucket_module, "names_credentials", lambda *_: False)  # the static keys play the role
+    monkeypatch.setattr(connection, "names_credentials", lambda *_: False)  # the static keys play the role
     bucket.write("private/data", b"private")
     sf.Dataset(faces_url, storage_options=proxy.options)
     assert not any("Authorization" in headers for *_, headers in proxy.log)

@@ -1,0 +1,190 @@
+"""A client for web servers. Unlike obstore's, it shows us the headers: redirects, and how long to wait."""
+
+import email.utils
+import threading
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote, urljoin, urlsplit
+
+import urllib3
+
+from shardfeed.shards.errors import ShardfeedError
+
+_REDIRECTS = 10
+_LONGEST_REMEMBERED = 3600.0
+_NOT_SENT = ("auth", "api_key", "client_kwargs", "cookies", "password", "username")
+
+
+class StatusError(Exception):
+    def __init__(self, response: urllib3.BaseHTTPResponse) -> None:
+        super().__init__(f"status code: {response.status}")
+        self.status, self.retry_after = response.status, retry_after(response.headers)
+
+
+class NotSupportedError(Exception):
+    """The server has sent the whole file for a range."""
+
+
+class TooManyRedirects(Exception):
+    pass
+
+
+class WebClient:
+    """For the files under `root`, with the methods of an obstore client that reading needs. It makes one attempt."""
+
+    def __init__(self, url: str, options: Mapping[str, Any], silence: float, root: str = "") -> None:
+        self._parts, self._settings = urlsplit(url), options.get("client_options", {})
+        self._root = f"{self._parts.scheme}://{self._parts.netloc.rpartition('@')[2]}{root}"
+        self._headers, self._silence = _headers(url, options), silence
+        self._pools: dict[str, urllib3.PoolManager] = {}  # by scheme and host
+        self._targets: dict[str, tuple[str, float]] = {}  # where a file's redirect led, and when that expires
+        self._resolving: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def head(self, path: str) -> dict[str, Any]:
+        response = self._follow("HEAD", self._url_of(path), {})[0]
+        response.drain_conn()
+        found = response.headers
+        if not found.get("Content-Length", "").isdecimal():
+            raise LookupError("no Content-Length")
+        return {
+            "size": int(found["Content-Length"]),
+            "e_tag": found.get("ETag"),
+            "last_modified": found.get("Last-Modified"),
+        }
+
+    def pieces(self, path: str, start: int, end: int | None) -> Iterator[bytes]:
+        """As they arrive."""
+        if start or end:
+            response = self._ranged(path, {"Range": f"bytes={start}-{end - 1 if end else ''}"})
+        else:
+            response = self._follow("GET", self._url_of(path), {})[0]
+        try:
+            if (start or end) and response.status != 206:
+                raise NotSupportedError
+            if response.status == 206 and not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+                raise LookupError("another Content-Range")
+            while piece := response.read1(1 << 20):
+                yield piece
+            response.release_conn()
+        finally:
+            response.close()  # does nothing to a connection that was released
+            response.release_conn()
+
+    def look(self, url: str) -> Mapping[str, str]:
+        """The headers of the answer to a request for one byte, whatever its status."""
+        response = self._send("GET", url, {"Range": "bytes=0-0"})
+        response.close()
+        return response.headers
+
+    def _ranged(self, path: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        if not (target := self._target(path)):
+            with self._resolving[path]:  # so that one thread asks for all
+                if not (target := self._target(path)):
+                    return self._resolve(path, headers)
+        try:
+            return self._follow("GET", target, headers)[0]
+        except Exception as error:
+            if target == self._url_of(path) or getattr(error, "status", 0) in (416, 429, 503):
+                raise
+            self._targets.pop(path, None)
+            if not 400 <= getattr(error, "status", 0) < 500:  # else the link has expired
+                raise
+        return self._resolve(path, headers)
+
+    def _target(self, path: str) -> str | None:
+        target, expires = self._targets.get(path, (None, 0))
+        return target if time.time() < expires else None
+
+    def _resolve(self, path: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        try:
+            response, target = self._follow("GET", self._url_of(path), headers)
+        except Exception:
+            self._targets[path] = self._url_of(path), time.time() + 1  # the others need not take turns at failing
+            raise
+        self._targets[path] = target, _expiry(target)
+        return response
+
+    def _follow(self, method: str, url: str, headers: dict[str, str]) -> tuple[urllib3.BaseHTTPResponse, str]:
+        for _ in range(_REDIRECTS):
+            own = urlsplit(url)[:2] == urlsplit(self._root)[:2]  # credentials go to no other host
+            response = self._send(method, url, (self._headers if own else {}) | headers)
+            if response.status < 300:
+                return response, url
+            if (response.length_remaining or 0) < 1 << 16 and not response.chunked:
+                response.drain_conn()
+            response.close()
+            if not (location := response.get_redirect_location()):
+                raise StatusError(response)
+            url = urljoin(url, location)
+        raise TooManyRedirects
+
+    def _send(self, method: str, url: str, headers: dict[str, str]) -> urllib3.BaseHTTPResponse:
+        options: dict[str, Any] = {
+            "retries": False,
+            "redirect": False,
+            "preload_content": False,
+            "decode_content": False,
+        }
+        return self._pool(url).request(method, url, headers=headers, timeout=self._silence, **options)
+
+    def _pool(self, url: str) -> urllib3.PoolManager:
+        if (origin := "://".join(urlsplit(url)[:2])) not in self._pools:
+            self._pools[origin] = _new_pool(url, self._settings)
+        return self._pools[origin]
+
+    def _url_of(self, path: str) -> str:
+        return f"{self._root}/{quote(path)}" + (f"?{self._parts.query}" if self._parts.query else "")
+
+
+def retry_after(headers: Mapping[str, str]) -> float:
+    """In seconds. The header has those, or a date."""
+    value = headers.get("Retry-After", "").strip()
+    with suppress(ValueError):
+        return (
+            float(value)
+            if value.isdecimal()
+            else max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0)
+        )
+    return 0
+
+
+def _expiry(url: str) -> float:
+    """A link that says nothing of it, or says it in another way, shows by a refusal when it has expired."""
+    stated = parse_qs(urlsplit(url).query).get("Expires", [""])[0]
+    return min(time.time() + _LONGEST_REMEMBERED, int(stated) - 5 if stated.isdecimal() else float("inf"))
+
+
+def _headers(url: str, options: Mapping[str, Any]) -> dict[str, str]:
+    if refused := [name for name in _NOT_SENT if name in options]:
+        raise ShardfeedError(
+            f"The storage option {refused[0]!r} would not be sent. Use 'token', 'headers', or user:password@HOST."
+        )
+    settings, parts = options.get("client_options", {}), urlsplit(url)
+    headers = {"User-Agent": settings.get("user_agent", "shardfeed")}
+    if parts.username is not None:
+        pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+        headers["Authorization"] = urllib3.make_headers(basic_auth=pair.encode().decode("latin-1"))["authorization"]
+    elif "token" in options and "access_key_id" not in options:  # else it is a bucket's, in the same command
+        headers["Authorization"] = f"Bearer {str(options['token']).strip()}"
+    given = {**settings.get("default_headers", {}), **options.get("headers", {})}
+    return headers | {name.title(): value for name, value in given.items()}
+
+
+def _new_pool(url: str, settings: Mapping[str, Any]) -> urllib3.PoolManager:
+    options: dict[str, Any] = {"maxsize": 64, "ca_cert_data": settings.get("root_certificate")}
+    if isinstance(options["ca_cert_data"], bytes):
+        options["ca_cert_data"] = options["ca_cert_data"].decode()
+    if str(settings.get("allow_invalid_certificates")).lower() == "true":
+        options["cert_reqs"] = "CERT_NONE"
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    usual = None if urllib.request.proxy_bypass(parts.netloc) else proxies.get(parts.scheme) or proxies.get("all")
+    if not (proxy := settings.get("proxy_url") or usual):
+        return urllib3.PoolManager(**options)
+    login = urllib3.util.parse_url(proxy).auth
+    return urllib3.ProxyManager(
+        proxy, proxy_headers=urllib3.make_headers(proxy_basic_auth=login and unquote(login)), **options
+    )

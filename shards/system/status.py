@@ -1,0 +1,52 @@
+"""What a child process is doing, as its parent can see without asking it."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_BOARD_BYTES = 2048
+
+
+class Activity(NamedTuple):
+    doing: str = "starting"
+    progress: int = 0  # changes whenever it gets further
+    trouble: str = ""  # with its store
+
+
+class Status(NamedTuple):
+    process: int
+    activity: Activity
+    stopped: bool  # by a signal
+    cpu_seconds: float
+
+
+# A child replaces the first item. A thread of its own posts the answer several times a second.
+describe: list[Callable[[], Activity]] = [Activity]
+
+
+def post_status(board: int) -> None:
+    with suppress(Exception):  # the main thread changes what is being described
+        activity = describe[0]()
+        short = activity._replace(doing=activity.doing[:150], trouble=activity.trouble[:600])
+        os.pwrite(board, json.dumps(short, ensure_ascii=False).encode(errors="replace").ljust(_BOARD_BYTES), 0)
+
+
+def read_status(board: int, process: int) -> Status:
+    activity, stopped, cpu_seconds = Activity(), False, 0.0
+    with suppress(OSError, ValueError):
+        activity = Activity(*json.loads(os.pread(board, _BOARD_BYTES, 0)))
+    with suppress(OSError):
+        fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+        stopped, cpu_seconds = fields[0] == "T", (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return Status(process, activity, stopped, cpu_seconds)
+
+
+def anonymous_file(name: str) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(f"shardfeed-{name}")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

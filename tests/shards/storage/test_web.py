@@ -1,0 +1,74 @@
+import base64
+import time
+
+import pytest
+
+import shardfeed as sf
+from shardfeed.shards.storage.locations import open_store
+from shardfeed.shards.storage.web import retry_after
+from tests.web import Hub, WebServer
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "data").write_bytes(bytes(range(256)) * 1000)
+    with WebServer(tmp_path) as server:
+        yield server
+
+
+def test_a_redirect_is_remembered_until_it_expires(server, monkeypatch):
+    spans = [("data", 5120 * number + 1, 2) for number in range(40)]
+    with Hub("owner/name", "main", "secret", server) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        store = open_store("hf://datasets/owner/name", {"token": "secret"})
+        assert store.read_spans(spans) == store.read_spans(spans) == [b"\1\2"] * 40 and len(hub.log) == 1
+
+        answer, refusals = server.answer, [(403, {}, b"")]
+        server.answer = lambda request: refusals.pop() if refusals else answer(request)
+        assert store.read_spans(spans[:1]) == [b"\1\2"] and len(hub.log) == 2
+        later = time.time() + 4000
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert store.read_spans(spans[:1]) == [b"\1\2"] and len(hub.log) == 3
+
+
+@pytest.mark.parametrize(
+    ("login", "options", "header", "value"),
+    [
+        ("us%40er:p%C3%A4ss@", {}, "Authorization", f"Basic {base64.b64encode('us@er:päss'.encode()).decode()}"),
+        ("", {"token": "secret"}, "Authorization", "Bearer secret"),
+        ("", {"headers": {"x-api-key": "secret"}}, "X-Api-Key", "secret"),
+        ("", {"client_options": {"default_headers": {"Cookie": "a=b"}}}, "Cookie", "a=b"),
+        ("", {"key": "of", "secret": "a", "token": "bucket"}, "Authorization", None),
+    ],
+)
+def test_credentials_are_sent_with_every_request(server, login, options, header, value):
+    store = open_store(server.url.replace("//", f"//{login}") + "?signature=x", options)
+    assert store.stat("data").size == len(store.read("data")) and store.read_spans([("data", 1, 1)]) == [b"\1"]
+    assert [(path, headers[header]) for _, path, _, headers in server.log] == [("/data?signature=x", value)] * 3
+
+
+def test_credentials_that_would_not_be_sent_are_refused(server):
+    with pytest.raises(sf.ShardfeedError, match="'auth' would not be sent"):
+        open_store(server.url, {"auth": ("user", "password")}).read("data")
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        ((302, {"Location": "/data"}, b""), "redirects without end"),
+        ((206, {"Content-Range": "bytes 0-1/9"}, b"ab"), "another part of the file"),
+    ],
+)
+def test_a_lasting_fault_is_named_at_once(server, answer, message):
+    server.answer = lambda request: answer
+    with pytest.raises(sf.StorageError, match=message):
+        open_store(server.url).read_spans([("data", 5, 2)])
+
+
+def test_retry_after_may_be_a_date():
+    assert (
+        50
+        < retry_after({"Retry-After": time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 60))})
+        <= 60
+    )
+    assert retry_after({"Retry-After": "soon"}) == retry_after({}) == 0
