@@ -25,7 +25,15 @@ from shardfeed.pipelines.schedule.position import Position
 from shardfeed.pipelines.schedule.ranks import Ranks
 from shardfeed.pipelines.schedule.replacer import Replacer
 from shardfeed.pipelines.schedule.sampler_handle import BatchSamplerHandle, SamplerHandle, SequentialHandle, unwrap
-from shardfeed.pipelines.schedule.state import STEPS, check_fingerprint, check_steps, make_state, read_state
+from shardfeed.pipelines.schedule.state import (
+    STEPS,
+    check_fingerprint,
+    check_steps,
+    digest_of,
+    fingerprint_of,
+    make_state,
+    read_state,
+)
 from shardfeed.pipelines.stages.decode import DecodeAll
 from shardfeed.samplers.custom.sampler import CustomSampler
 from shardfeed.samplers.plan import PLAN_VERSION, Plan, Sampler, UsersSteps
@@ -261,7 +269,7 @@ class Loader:
         step = self._position.step
         epoch, step, planner = self._look or (self.epoch, step, self._planner if step else self._current_planner())
         fingerprint = self._fingerprint(planner)
-        if step and (share := planner.known(epoch)) and (digest := _digest_of(share)):
+        if step and (share := planner.known(epoch)) and (digest := digest_of(share)):
             fingerprint[STEPS] = digest
         return make_state(epoch, step, self._plan_version, fingerprint)
 
@@ -279,7 +287,7 @@ class Loader:
         check_fingerprint(saved, current)
         if step:
             share = planner.share(epoch)
-            check_steps(steps, _digest_of(share))
+            check_steps(steps, digest_of(share))
             if step > len(share.plan):
                 raise ShardfeedError(f"The state is at step {step}, but an epoch has {len(share.plan)}. It is damaged.")
         self._move(epoch, step)
@@ -361,7 +369,7 @@ class Loader:
             planner.use(self._pipeline.stages)
         share = planner.share(epoch)
         if begun:
-            check_steps(_digest_of(begun), _digest_of(share))
+            check_steps(digest_of(begun), digest_of(share))
         self._pipeline.check(planner, share)
         facts = {} if share.plan.per_rank else self._fingerprint(planner) | {STEPS: share.plan.digest}
         self._agreement.post(epoch, facts | {"the number of steps": len(share.plan)}, self._ranks.following())
@@ -381,18 +389,6 @@ class Loader:
         self._position.current = None
 
     def _fingerprint(self, planner: Planner, plan_epoch: int | None = None) -> dict[str, Any]:
-        view = planner.view
-        if view.added and not planner.users_steps and not planner.known():
+        if planner.view.added and not planner.users_steps and not planner.known():
             planner.share(self.epoch if plan_epoch is None else plan_epoch)  # which shows the columns that it uses
-        return {
-            "release": view.release.manifest.release_id,
-            "view": view.fingerprint,
-            "seed": self._settings.seed,
-            "sampler": type(planner.sampler).__name__,
-            **planner.settings(self._ranks.find()[1]),
-            **view.used_columns(),
-        }
-
-
-def _digest_of(share: Share) -> str | None:
-    return f"rank {share.rank}: {share.plan.digest}" if share.plan.per_rank else share.plan.digest
+        return fingerprint_of(planner, self._settings.seed, self._ranks.find()[1])

@@ -5,13 +5,13 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from .planner import Share
 
+_looks = iter(range(20))  # a look takes a tenth of a second, and a scheduler may be made after the first evaluation
 _log = logging.getLogger("shardfeed")
 
 
@@ -50,12 +50,14 @@ def _remainder(share: Share) -> int:
     return int(valid.sum()) % len(valid) if valid[: valid.sum()].all() else -1
 
 
-@cache
 def _check_schedulers(ranks: int) -> None:
     """Accelerate keeps no list of them that we could reach, and `prepare` tells a loader nothing."""
+    if next(_looks, None) is None:
+        return
     kind: Any = sys.modules["accelerate.scheduler"].AcceleratedScheduler
     schedulers = [each for each in gc.get_referrers(kind) if type(each) is kind]
     if any(each.step_with_optimizer and not each.split_batches for each in schedulers):
+        list(_looks)  # no further ones
         _log.warning(
             f"Accelerate steps its prepared scheduler {ranks} times for each batch, but len(loader) counts only this "
             f"rank's steps. A schedule of that length will end after 1/{ranks} of the run. To step it once, pass "

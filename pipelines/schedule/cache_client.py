@@ -112,7 +112,7 @@ class CacheClient:
         """Whether the cache has all for this step that it is going to have."""
         while self._child and self._schedule:
             waiting = wait and step >= self._ready
-            if self._child.connection.poll(self._watchdog.tick * waiting):
+            if self._child.has_sent(self._watchdog.tick * waiting):
                 self._receive(self._child, self._schedule)
             elif not waiting:
                 break

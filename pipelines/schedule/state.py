@@ -8,8 +8,26 @@ from typing import Any
 from shardfeed.samplers.plan import PLAN_VERSION
 from shardfeed.shards.errors import ShardfeedError, check_integer, differences
 
+from .planner import Planner, Share
+
 STATE_FORMAT = 1
 STEPS = "the epoch's steps"  # in a fingerprint, where the sampler's settings do not decide them
+
+
+def fingerprint_of(planner: Planner, seed: int, world_size: int) -> dict[str, Any]:
+    view = planner.view
+    return {
+        "release": view.release.manifest.release_id,
+        "view": view.fingerprint,
+        "seed": seed,
+        "sampler": type(planner.sampler).__name__,
+        **planner.settings(world_size),
+        **view.used_columns(),
+    }
+
+
+def digest_of(share: Share) -> str | None:
+    return f"rank {share.rank}: {share.plan.digest}" if share.plan.per_rank else share.plan.digest
 
 
 def make_state(epoch: int, step: int, version: int, fingerprint: dict[str, Any]) -> dict[str, Any]:

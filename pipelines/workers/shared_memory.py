@@ -3,9 +3,7 @@
 The slots are anonymous files. They have no name that could outlive a kill, and /dev/shm's size does not limit them.
 """
 
-import ctypes
 import math
-import mmap
 import os
 import pickle
 import weakref
@@ -22,6 +20,7 @@ from shardfeed.samplers.plan import Layout
 from shardfeed.shards.system.status import anonymous_file
 
 from .collate import Allocate
+from .forks import lent
 from .stats import Costs, StepCosts
 
 # Smaller arrays travel in the pickle, so that keeping a batch's labels does not keep its slot.
@@ -30,9 +29,6 @@ _ALIGNMENT = 64
 
 # So many batches may be in the trainer's hands without a copy: the current one, the last, and a little slack.
 LENT_AT_MOST = 4
-_MAP_FIXED = 0x10
-_slots: "weakref.WeakSet[Slot]" = weakref.WeakSet()
-_copies: list[tuple[int, NDArray[np.uint8]]] = []  # during a fork, with their addresses
 
 
 class Parcel(NamedTuple):
@@ -48,7 +44,6 @@ class Slot:
         self._mapping: Mapping | None = None
         self._borrower: weakref.ref[NDArray[np.uint8]] | None = None
         weakref.finalize(self, os.close, self.descriptor)
-        _slots.add(self)
 
     @property
     def lent(self) -> bool:
@@ -96,7 +91,7 @@ class Slot:
         memory = self._memory(parcel.size)
         entries, arrays, facts, costs = pickle.loads(memory.data[parcel.arrays_size :])
         if lend:
-            self._borrower = weakref.ref(memory)  # every view keeps `memory` alive
+            self._borrower = lent[self] = weakref.ref(memory)  # every view keeps `memory` alive
         else:
             memory = memory[: parcel.arrays_size].copy()
         for name, dtype, shape, where in arrays:
@@ -117,31 +112,3 @@ class Slot:
         if self._mapping is None or len(self._mapping) < size:
             self._mapping = Mapping(self.descriptor, 0)
         return np.frombuffer(self._mapping, np.uint8, size)
-
-
-def _copy_lent_memory() -> None:
-    """Before a fork. The child must keep the batches that it holds, though the workers will write others there."""
-    lent = [slot._borrower() for slot in list(_slots) if slot._borrower]
-    _copies[:] = [(memory.ctypes.data, memory.copy()) for memory in lent if memory is not None]
-
-
-def _keep_copies() -> None:
-    """In the child: put private memory at the same addresses."""
-    library = ctypes.CDLL(None)
-    library.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
-    library.mmap.restype = ctypes.c_void_p
-    for address, copy in _copies:
-        library.mmap(
-            address,
-            len(copy),
-            mmap.PROT_READ | mmap.PROT_WRITE,
-            mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED,
-            -1,
-            0,
-        )
-        ctypes.memmove(address, copy.ctypes.data, len(copy))
-    _copies.clear()
-    _slots.clear()
-
-
-os.register_at_fork(before=_copy_lent_memory, after_in_parent=_copies.clear, after_in_child=_keep_copies)

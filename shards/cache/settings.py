@@ -24,7 +24,7 @@ class CacheSettings:
         try:
             folder = of_this_node(Path(cache).expanduser().absolute() / "shardfeed-blocks")
             folder.mkdir(parents=True, exist_ok=True)
-            with suppress(PermissionError), open(folder / "probe", "a") as probe:  # another user's can still be read
+            with suppress(OSError), open(folder / "probe", "a") as probe:  # one that we cannot write to can be read
                 lock(probe, "Name a folder on a local disk as cache=")
             if size is None:
                 held = 0

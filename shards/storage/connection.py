@@ -121,10 +121,10 @@ class Connection:
             if (key := (unsigned, silence, longest)) not in self._clients:
                 options = self.options | ({"skip_signature": True} if unsigned else {})
                 try:
-                    web = self.provider == "web"
-                    self._clients[key] = (
-                        self._web_client(options) if web else make_client(self._url, options, silence, longest)
-                    )
+                    if self.provider == "web":
+                        self._clients[key] = self._web_client(options)
+                    else:
+                        self._clients[key] = make_client(self._url, options, silence, longest)
                 except NoCredentialsError as error:
                     raise TransientError(str(error)) if self._answered else error from None
             return self._clients[key]

@@ -9,6 +9,7 @@ import json
 import os
 import pickle
 import queue
+import select
 import shutil
 import socket
 import struct
@@ -18,7 +19,6 @@ import threading
 import time
 import traceback
 import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ from typing import Any, NoReturn
 
 from shardfeed.shards.errors import ShardfeedError
 
+from .backlog import Backlog
 from .status import Status, anonymous_file, post_status, read_status
 
 # One thread a process, since there is a process a core. The two malloc settings keep freed images in the heap:
@@ -51,7 +52,7 @@ class Child:
     """Runs `serve(connection)` in a new process, which inherits the file descriptors in `shared`."""
 
     def __init__(self, serve: Callable[[Connection], None], shared: Sequence[int] = ()) -> None:
-        self._board, self._backlog = anonymous_file("status"), _Backlog()
+        self._board, self._backlog = anonymous_file("status"), Backlog()
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.setblocking(True)  # whatever the user gave socket.setdefaulttimeout
@@ -77,6 +78,8 @@ class Child:
             self._socket.setblocking(True)
             self.descriptor = ours.detach()
             self.connection = Connection(self.descriptor)
+        self._poll = select.poll()
+        self._poll.register(self.descriptor, select.POLLIN)
         self.close = weakref.finalize(
             self, _end, self._process, self.connection, self._socket, self._board, os.getpid()
         )
@@ -91,6 +94,10 @@ class Child:
         self._backlog.send(
             self._socket, (struct.pack("!i", size) if size < 2**31 else struct.pack("!iQ", -1, size)) + message
         )
+
+    def has_sent(self, seconds: float) -> bool:
+        """Whether it sends something, or dies, within that time."""
+        return bool(self._poll.poll(1000 * seconds))
 
     def status(self) -> Status:
         return read_status(self._board, self._process.pid)
@@ -109,36 +116,6 @@ class Child:
         if (code := self._process.returncode) is None:
             return "is stuck in the kernel"
         return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-
-
-class _Backlog:
-    """What a child's socket has no room for. A thread sends it, for as long as there is any."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[memoryview] = deque()
-        self._lock = threading.Lock()
-
-    def send(self, to: socket.socket, data: bytes) -> None:
-        with self._lock:
-            if self._waiting:
-                return self._waiting.append(memoryview(data))
-            try:
-                sent = to.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
-            except OSError as error:
-                sent = 0 if isinstance(error, BlockingIOError) else len(data)
-            if sent < len(data):
-                self._waiting.append(memoryview(data)[sent:])
-                threading.Thread(target=self._work_off, args=(to,), name="shardfeed-send", daemon=True).start()
-        return None
-
-    def _work_off(self, to: socket.socket) -> None:
-        while True:
-            with suppress(OSError):
-                to.sendall(self._waiting[0], socket.MSG_NOSIGNAL)
-            with self._lock:
-                self._waiting.popleft()
-                if not self._waiting:
-                    return
 
 
 @dataclass(frozen=True)

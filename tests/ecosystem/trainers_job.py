@@ -130,7 +130,6 @@ notes["accelerate"] = [
     with_accelerate(*usual),
 ]
 notes["warned needlessly"] = list(warnings)
-sys.modules["shardfeed.pipelines.schedule.accelerate"]._check_schedulers.cache_clear()
 notes["accelerate, by default"] = with_accelerate(loader(train), loader(held))["rates"], list(warnings)
 
 notes["transformers"] = [with_transformers("ours"), with_transformers("usual")]
