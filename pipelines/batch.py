@@ -53,13 +53,13 @@ class Batch(dict[str, Any]):
         self.ignore: dict[str, int] = {}  # for masks: the value of what a stage pads
         self.channels_first = False  # whether the images have been stacked so
         self.joined: dict[str, list[int]] = {}  # lists of arrays that travel as one, with their lengths
-        for name in self.keys() if _steps else ():
+        for name in self.keys() if not _is_compiling() and _steps else ():
             if known := _steps.get(id(name)):
                 _, self.epoch, self.step, self.layout = known
 
     def __iter__(self) -> Iterator[str]:
         """`for images, labels in loader` gets here, and Python's own error would not say what to do."""
-        caller = sys._getframe().f_back
+        caller = None if _is_compiling() else sys._getframe().f_back
         if caller and caller.f_code.co_code[caller.f_lasti] == _UNPACKING:
             message = 'A batch is a dict. For tuples, pass outputs=("image", "label") or the like to the Loader.'
             if caller.f_code.co_code[caller.f_lasti + 1] != len(self):
@@ -227,6 +227,11 @@ def chosen_samples(count: int, where: NDArray[np.bool_] | None) -> Sequence[int]
 
 def field_names(fields: Fields, default: Sequence[str]) -> list[str]:
     return list(default if fields is None else [fields] if isinstance(fields, str) else dict.fromkeys(fields))
+
+
+def _is_compiling() -> bool:
+    """torch.compile cannot follow a look at frames or ids. Workers have no torch."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
 
 
 def _map_tensors(change: Callable[[Any], Any], value: Any, tensor: type) -> Any:

@@ -123,6 +123,14 @@ def test_the_step_survives_frameworks_that_rebuild_the_dict(faces):
     assert sf.Batch(image=1, key=2).epoch == 0
 
 
+def test_a_compiled_function_can_go_through_a_batch(faces):
+    def total(batch):
+        return sum(batch.detach()[name].sum() for name in batch if name != "key")
+
+    batch = next(iter(loader(faces)))
+    assert torch.compile(total, backend="eager", fullgraph=True)(batch) == total(batch)
+
+
 def test_hydras_lists_and_dicts_serve_as_arguments(faces, photos, faces_path, recordings, tmp_path):
     settings = {
         "size": [20, 24],
