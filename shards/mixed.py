@@ -72,7 +72,7 @@ def joined_identities(parts: Mapping[str, Release]) -> pa.Table:
     for name, part in parts.items():
         own = part.identities
         labels = pc.add(own["label"], pa.scalar(classes, pa.int32()))
-        names = _prefixed(name, pc.coalesce(own["name"], own["identity"].cast(pa.string())))
+        names = _prefixed(name, index.identity_texts(own))
         tables.append(pa.table([labels.cast(pa.int64()), labels, names, own["count"]], index.IDENTITY_SCHEMA))
         classes += part.manifest.counts["classes"]
     return pa.concat_tables(tables)

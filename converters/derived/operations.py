@@ -16,7 +16,7 @@ from shardfeed.kinds.table import fields_of
 from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order, uniform
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.fields import Field
-from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.index import as_numpy, identity_texts
 from shardfeed.shards.format.manifest import SHARD_PATH, Manifest
 from shardfeed.shards.format.writer import merge_field
 from shardfeed.shards.mixed import joined_identities
@@ -78,7 +78,7 @@ def remove(
     lists |= {"release_keys_from": keys.of_release, "source_keys_from": keys.of_source}
     operation = {"command": "remove", **{name: digest_of(each) for name, each in lists.items() if each}}
     classes = parent.identities  # one that has no sample would stay in the table, with its name
-    names = pc.coalesce(classes["name"], classes["identity"].cast(pa.string()))
+    names = identity_texts(classes)
     classes = classes.filter(pc.invert(pc.is_in(names, pa.array(identities, pa.string()))))
     made = Derivation(deriving, pieces, operation, classes, parent.manifest.counts["classes"]).run()
     return made, select.described(parent, np.flatnonzero(gone))

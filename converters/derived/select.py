@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.fields import METADATA
-from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.index import as_numpy, identity_texts
 from shardfeed.shards.release import Release
 
 Mask = NDArray[np.bool_]
@@ -26,7 +26,7 @@ _COMPARISONS |= {"=": "equal", "<": "less", ">": "greater"}
 def of_identities(release: Release, entries: Sequence[str]) -> Mask:
     """By name where identities have names, and else by number."""
     table = release.identities
-    known = pc.coalesce(table["name"], table["identity"].cast(pa.string()))
+    known = identity_texts(table)
     wanted = pa.array([unicodedata.normalize("NFC", entry) for entry in entries], pa.string())
     _check_known(wanted, as_numpy(pc.is_in(wanted, pc.utf8_normalize(known, "NFC"))), "identities", known)
     labels = as_numpy(table["label"].filter(pc.is_in(pc.utf8_normalize(known, "NFC"), wanted)))
@@ -60,7 +60,7 @@ def of_keys(release: Release, keys: Keys) -> Mask:
 def described(release: Release, rows: Integers) -> list[dict[str, Any]]:
     """Each row's key, source key, and its identity as `--identity` takes it."""
     table, identities = release.index.table.select(["key", "source_key", "label"]).take(rows), release.identities
-    names = pc.coalesce(identities["name"], identities["identity"].cast(pa.string()))
+    names = identity_texts(identities)
     own = names.take(pc.index_in(table["label"], identities["label"].combine_chunks()))
     return list(table.drop_columns("label").append_column("identity", own).to_pylist())
 

@@ -57,7 +57,7 @@ class Classes(NamedTuple):
     @property
     def texts(self) -> pa.Array:
         """What each class is known by: its name, or else its number."""
-        return pc.coalesce(self.table["name"], self.table["identity"].cast(pa.string())).combine_chunks()
+        return index.identity_texts(self.table).combine_chunks()
 
     def extended(self, texts: pa.ChunkedArray, are_names: bool) -> "tuple[Classes, pa.ChunkedArray]":
         """With the classes in `texts` that are new, after our own; and each text's identity.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError
-from shardfeed.shards.format.index import IDENTITY_SCHEMA, MOST_CLASSES, as_numpy
+from shardfeed.shards.format.index import IDENTITY_SCHEMA, MOST_CLASSES, as_numpy, identity_texts
 
 from .added import as_column
 from .view import OwnClasses, View
@@ -44,7 +44,7 @@ def relabelled(view: View) -> View:
 def joined_labels(parts: dict[str, View], shared: bool) -> tuple[Integers, OwnClasses]:
     """For a mix: the labels of all parts' rows, end to end, and their classes."""
     tables = [part.identities for part in parts.values()]
-    texts = [pc.coalesce(table["name"], table["identity"].cast(pa.string())) for table in tables]
+    texts = list(map(identity_texts, tables))
     if shared:
         new, classes = _shared_classes(tables, texts, max(part.num_classes for part in parts.values()))
     else:

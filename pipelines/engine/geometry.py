@@ -59,8 +59,7 @@ def check_same_region(
                 raise ShardfeedError(
                     f"{current_trace().stage} would keep different regions of {first!r}, which is {one[0]}×{one[1]}, "
                     f"and {name!r}, which is {other[0]}×{other[1]}. "
-                    "Resize them to one size first, or give each a stage "
-                    "of its own with fields=."
+                    "Resize them to one size first, or give each a stage of its own with fields=."
                 )
 
 

@@ -63,9 +63,8 @@ class Agreement:
         if not theirs and last and not self._waited:
             _log.warning(
                 f"Rank {dist.get_rank()} has had its share of an epoch, but rank {self._other} has not begun. "
-                "If only this "
-                "rank goes through the loader, as for an evaluation, it misses the others' samples: pass rank=0, "
-                "world_size=1."
+                "If only this rank goes through the loader, as for an evaluation, it misses the others' samples: "
+                "pass rank=0, world_size=1."
             )
         self._waited |= last
         if theirs and all(theirs[name] == self._posted[name] for name in ("epoch", "changes")):

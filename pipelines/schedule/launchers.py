@@ -21,27 +21,31 @@ class Launch(NamedTuple):
 
 
 def launch() -> Launch:
-    if (usual := Launch(_variable("RANK"), _variable("WORLD_SIZE"))) != Launch():
-        tasks = _tasks()
+    usual, tasks = Launch(_variable("RANK"), _variable("WORLD_SIZE")), _tasks()
+    if usual != Launch():
         return tasks if usual.rank is None and tasks.world_size == usual.world_size else usual
-    return _tasks()._replace(may_be_independent="MASTER_ADDR" not in os.environ) if _tasks().world_size else usual
+    return tasks._replace(may_be_independent="MASTER_ADDR" not in os.environ) if tasks.world_size else usual
+
+
+def has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def local_ranks() -> int:
     """How many ranks share this node. Ranks that meet on loopback are all on one."""
     on_loopback = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")
-    together = dist.get_world_size() if on_loopback and dist.is_available() and dist.is_initialized() else 1
+    together = dist.get_world_size() if on_loopback and has_process_group() else 1
     return next(filter(None, map(_variable, _LOCAL_SIZES)), 0) or max(_slurm_tasks_here(), together)
 
 
 def cores_of_rank() -> int:
     """This rank's share of the job's cores on this node. A launcher may have bound it to a part of them."""
-    ranks = local_ranks()
+    ranks, own = local_ranks(), usable_cores()
     if ranks == _slurm_tasks_here() > 1:  # then the parent is SLURM's own, which may see the whole node
-        of_job = ranks * (_variable("SLURM_CPUS_PER_TASK") or 0) or _variable("SLURM_CPUS_ON_NODE") or usable_cores()
+        of_job = ranks * (_variable("SLURM_CPUS_PER_TASK") or 0) or _variable("SLURM_CPUS_ON_NODE") or own
     else:
-        of_job = max(cores_of(os.getppid()), usable_cores())
-    return max(min(usable_cores(), of_job // ranks), 1)
+        of_job = max(cores_of(os.getppid()), own)
+    return max(min(own, of_job // ranks), 1)
 
 
 def _tasks() -> Launch:

@@ -85,7 +85,7 @@ class Pipeline:
         self._prepared, view = planner, planner.view
         if decoded := self._data._decoded:
             decoded.check_room(view, fields_of({name: view.kinds[name] for name in share.fields}, Image))
-        for reason, count in share.plan.left_out.items() if self._settings.cached else ():
+        for reason, count in share.plan.left_out.items():
             name = type(planner.sampler).__name__
             _log.warning(f"{name} never shows {count:,} of {len(view):,} samples: those {reason}.")
 

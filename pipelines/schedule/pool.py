@@ -134,7 +134,7 @@ class ProcessPool:
                 "Let them open files and the like on first use, or pass workers=0."
             ) from error
         self._workers = self._workers or [_Worker(self._child()) for _ in range(self._count)]
-        for each in self._workers:  # only now, since a large runner would block until its worker has started
+        for each in self._workers:
             self._introduce(each.child)
         return True
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
-from .launchers import Launch, launch
+from .launchers import Launch, has_process_group, launch
 
 _log = logging.getLogger("shardfeed")
 
@@ -42,7 +42,7 @@ class Ranks:
         Lightning starts the script again for each further rank, with WORLD_SIZE but no RANK, and starts
         torch.distributed only in `fit`. Until it is needed `for_certain`, such a process gets the first one's answer.
         """
-        found = Launch(dist.get_rank(), dist.get_world_size()) if _distributed() else launch()
+        found = Launch(dist.get_rank(), dist.get_world_size()) if has_process_group() else launch()
         if found.may_be_independent:
             if for_certain and self.world_size is None:
                 _warn_of_tasks(found.world_size)
@@ -65,15 +65,11 @@ class Ranks:
     def following(self) -> int | None:
         """The rank to compare plans with, by its number in the job, if the loader is shared out over a group."""
         rank, world_size = self.find()
-        if not _distributed() or world_size == 1:
+        if not has_process_group() or world_size == 1:
             return None
         if self.members:
             return self.members[(rank + 1) % world_size]
         return (rank + 1) % world_size if (rank, world_size) == (dist.get_rank(), dist.get_world_size()) else None
-
-
-def _distributed() -> bool:
-    return dist.is_available() and dist.is_initialized()
 
 
 @cache

@@ -10,14 +10,17 @@ _mappings: "weakref.WeakValueDictionary[int, Mapping]" = weakref.WeakValueDictio
 
 
 class Mapping(mmap.mmap):
-    """All of a file. `pinned` is None until a device has been asked to pin it."""
+    """All of a file. It has `unpin` once a device has pinned it."""
 
-    pinned: bool | None = None
     unpin: Callable[[], object] | None = None
 
     def __init__(self, descriptor: int, size: int) -> None:
         self.address, self._process = ctypes.addressof(ctypes.c_char.from_buffer(self)), os.getpid()
         _mappings[self.address] = self
+
+    @property
+    def pinned(self) -> bool:
+        return self.unpin is not None
 
     def __del__(self, process: Callable[[], int] = os.getpid) -> None:
         """This runs before the memory is unmapped, as a `weakref.finalize` would not."""

@@ -66,15 +66,15 @@ class Uploader:
 
     def _is_pinned(self, tensor: torch.Tensor) -> bool:
         mapping = mapping_at(tensor.data_ptr())
-        if mapping is not None and mapping.pinned is None and self._can_pin:
+        if mapping is not None and not mapping.pinned and self._can_pin:
             # CUDA keeps a thread's last error, and torch would raise it at that thread's next call.
             with ThreadPoolExecutor(1) as other:
                 self._can_pin = other.submit(self._accelerator.pin, mapping.address, len(mapping)).result()
             if self._can_pin:
-                mapping.pinned, mapping.unpin = True, partial(self._accelerator.unpin, mapping.address)
+                mapping.unpin = partial(self._accelerator.unpin, mapping.address)
             else:
                 _log.info("CUDA cannot pin the workers' shared memory here, so each batch is staged.")
-        return mapping is not None and bool(mapping.pinned) and _is_dense(tensor)
+        return mapping is not None and mapping.pinned and _is_dense(tensor)
 
     def _copy(self, tensors: Sequence[torch.Tensor], large: dict[int, bool]) -> Copies:
         """`large` says for each large tensor's place whether it is pinned."""

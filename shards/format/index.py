@@ -87,3 +87,8 @@ def digest(table: pa.Table) -> str:
             null = False if pa.types.is_boolean(column.type) else 0
             result.update(b"i" + as_numpy(column, null).astype("<i8").tobytes())
     return result.hexdigest()
+
+
+def identity_texts(identities: pa.Table) -> pa.ChunkedArray:
+    """How a user names each row of a table of identities: by its name, or without one by its number."""
+    return pc.coalesce(identities["name"], identities["identity"].cast(pa.string()))

@@ -164,8 +164,7 @@ class BucketStore(Store):
             return False
         if not (stat := other.stat(source)) or stat.size > _LARGEST_SINGLE_PUT:
             return False
-        silence = self.retry.timeout + stat.size // _SLOWEST_COPY
-        self._request(name, lambda client: client.copy(other._object(source), self._object(name)), silence)
+        self._copy_on_server(name, other._object(source), self._object(name), stat.size)
         return True
 
     def move(self, names: Mapping[str, str]) -> None:
@@ -174,8 +173,7 @@ class BucketStore(Store):
                 with self.creating(names[old]) as file:
                     file.writelines(self.stream(old))
                 return
-            silence = self.retry.timeout + (stat.size if stat else 0) // _SLOWEST_COPY
-            self._request(old, lambda client: client.copy(self._object(old), self._object(names[old])), silence)
+            self._copy_on_server(old, self._object(old), self._object(names[old]), stat.size if stat else 0)
 
         self._in_parallel(copy, [*names])
         self.delete(names)
@@ -242,6 +240,10 @@ class BucketStore(Store):
         finally:
             unwanted.set()
         return None
+
+    def _copy_on_server(self, name: str, source: str, target: str, size: int) -> None:
+        """From one object to another. `name` is the file that an error names."""
+        self._request(name, lambda client: client.copy(source, target), self.retry.timeout + size // _SLOWEST_COPY)
 
     def _connect(self, url: str, options: Mapping[str, Any], retry: Retry) -> Connection:
         return Connection(url, options, retry)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardfeed.shards.errors import differences
-from shardfeed.shards.format.index import MEMBER_COLUMNS
+from shardfeed.shards.format.index import MEMBER_COLUMNS, identity_texts
 from shardfeed.shards.release import Release
 
 _PLACES = ("key", "shard", "block", "run")  # where a sample lies is no part of it
@@ -46,10 +46,7 @@ def diff(first: Release, second: Release) -> dict[str, Any]:
     second.check_id()
     one, other = first.manifest, second.manifest
     samples = compare_rows(first.index.table, second.index.table)
-    names = [
-        pc.coalesce(table["name"], table["identity"].cast(pa.string())).to_pylist()
-        for table in (first.identities, second.identities)
-    ]
+    names = [identity_texts(table).to_pylist() for table in (first.identities, second.identities)]
     recipes = [{k: v for k, v in each.made.get("recipe", {}).items() if k != "catalog"} for each in (one, other)]
     return {
         "same": one.release_id == other.release_id,
