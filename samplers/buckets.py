@@ -13,10 +13,16 @@ from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
 from .counting import counting_within
 from .leftovers import taking_part
 from .mixture import apportioned
+from .pieces import Cut, cut_of_all, pieces_of_all
 from .plan import Columns, Plan, Window
 from .ragged import RaggedPlan, step_by_step, stream_count
 from .randomness import Integers, derive, permutation, stable_order, uniform
+from .streamed.buckets import Bucket, StreamedBuckets
+from .streamed.survey import Survey
 from .window import Windowing
+
+_REASONS = 3  # for which an image has no bucket
+_TOO_FEW = "in buckets too small for a step"
 
 
 @takes_any_collection
@@ -63,39 +69,79 @@ class BucketSampler:
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
         streams, key = stream_count(self.streams, world_size), derive(seed, epoch, "buckets")
-        shapes, (numbers, left_out) = np.array([*self._buckets()]), self._sort_into_buckets(columns)
-        rows = np.flatnonzero(numbers >= 0)
+        windowing = Windowing.of(self.window, streams) if self.window else None
+        if windowing and (streamed := self._streamed(columns, windowing, key)):
+            return streamed
+        shapes = np.array([*self._buckets()])
+        numbers = self._classify(columns[f"{self.field}_height"], columns[f"{self.field}_width"])
+        left_out = self._left_out(np.bincount(numbers, minlength=len(shapes) + _REASONS))
+        rows = np.flatnonzero(numbers < len(shapes))
         amounts = np.zeros(len(columns))
         amounts[rows] = columns.mixture.weighted(np.ones(len(rows)), rows, len(rows)) if columns.mixture else 1
         members = np.split(rows[stable_order(numbers[rows])], np.cumsum(np.bincount(numbers[rows]))[:-1])
 
         taken: dict[int, Integers] = {}  # by bucket
         for number, own in enumerate(members):
-            unit = streams * (self.max_pixels // int(shapes[number].prod()) if self.drop_last else 1)
+            unit = streams * (self._most[number] if self.drop_last else 1)
             if not (count := round(amounts[own].sum()) // unit * unit):
-                left_out["in buckets too small for a step"] += int(np.count_nonzero(amounts[own]))
+                left_out[_TOO_FEW] += int(np.count_nonzero(amounts[own]))
             elif columns.mixture:
                 taken[number] = own[apportioned(amounts[own], count, seed, epoch)]
             else:
                 taken[number] = own[taking_part(len(own), count, seed, epoch)]
-        left_out = {reason: count for reason, count in left_out.items() if count}
-        if not taken:
-            reasons = "; ".join(f"{count:,} are {reason}" for reason, count in left_out.items())
-            raise ShardfeedError(f"No step can be made of {columns.name}: {reasons}. Change sizes, or allow upscale.")
+        left_out = _checked(columns, left_out, bool(taken))
 
-        timing = _Timing(columns, Windowing.of(self.window, streams) if self.window else None, streams, taken, key)
-        parts = [
-            timing.steps(own, self.max_pixels // int(shapes[n].prod()), derive(key, n)) for n, own in taken.items()
-        ]
+        counts = {number: len(own) for number, own in taken.items()}
+        cut = cut_of_all(columns, windowing, self._mean_batch(counts, streams)) if windowing else Cut(None, [])
+        timing = _Timing(columns, windowing, streams, taken, cut.piece, key)
+        parts = [timing.steps(own, self._most[number], derive(key, number)) for number, own in taken.items()]
         rows, strays, lengths, times = (np.concatenate(each) for each in zip(*parts, strict=True))
         sizes = np.repeat(shapes[list(taken)], [len(part[2]) for part in parts], axis=0)
         order = np.argsort(times, kind="stable")
         steps, within = counting_within(lengths[order])
         places = (np.cumsum(lengths) - lengths)[order][steps] + within
-        window = timing.windowing and Window(timing.windowing.size, streams, timing.share * len(order))
+        window = windowing and Window(windowing.size, streams, timing.share * len(order), cut.piece)
         starts = np.cumsum([0, *lengths[order]])
         common: dict[str, Any] = {"window": window, "left_out": left_out, "strays": strays[places]}
-        return RaggedPlan(columns, rows[places], starts=starts, sizes=sizes[order], **common)
+        return RaggedPlan(columns, rows[places], starts=starts, sizes=sizes[order], warnings=cut.warnings, **common)
+
+    def _streamed(self, columns: Columns, windowing: Windowing, key: int) -> Plan | None:
+        sides = f"{self.field}_height", f"{self.field}_width"
+        if columns.mixture or not (survey := Survey.of(columns, windowing)) or sides[0] not in columns:
+            return None
+        shapes, streams = list(self._buckets()), windowing.streams
+        name = ascii((sides, self._buckets(), self.upscale, self.max_crop))
+        tally = survey.by_shard.tally(name, sides, self._classify, len(shapes) + _REASONS)
+        counts, buckets = tally.sum(axis=0, dtype=np.int64), []
+        left_out = self._left_out(counts)
+        for number, (shape, most) in enumerate(zip(shapes, self._most, strict=True)):
+            unit = most if self.drop_last else 1
+            if length := int(counts[number]) // streams // unit * unit:
+                buckets.append(Bucket(number, shape, length, -(-length // most)))
+            else:
+                left_out[_TOO_FEW] += int(counts[number])
+        left_out = _checked(columns, left_out, bool(buckets))
+        batch = self._mean_batch({bucket.number: bucket.length * streams for bucket in buckets}, streams)
+        if not (group_rows := survey.group_rows(batch, len(columns) // streams)):
+            return None
+
+        def classify(rows: Integers) -> Integers:
+            return self._classify(*(columns.values(side, rows) for side in sides))
+
+        cut = survey.clumping.cut(windowing.size, survey.held, len(columns), batch)
+        return StreamedBuckets(survey, buckets, tally, classify, group_rows, cut, key, left_out)
+
+    @property
+    def _most(self) -> list[int]:
+        """For each bucket, the samples of a full batch."""
+        return [self.max_pixels // (height * width) for height, width in self._buckets()]
+
+    def _mean_batch(self, counts: dict[int, int], streams: int) -> float:
+        """Of the batch that a sample is in, where the buckets have so many samples."""
+        most = self._most
+        return sum(count * min(most[number], count / streams) for number, count in counts.items()) / sum(
+            counts.values()
+        )
 
     def _buckets(self) -> dict[tuple[int, int], int]:
         """The size that each shape belongs to."""
@@ -109,10 +155,9 @@ class BucketSampler:
                     buckets |= {(short, long): size, (long, short): size}
         return buckets
 
-    def _sort_into_buckets(self, columns: Columns) -> tuple[Integers, dict[str, int]]:
-        """Each row's bucket or -1, and why rows have none."""
-        packed = columns[f"{self.field}_height"].clip(0).astype(np.int64) << 32 | columns[f"{self.field}_width"].clip(0)
-        packed, kinds, counts = np.unique(packed, return_inverse=True, return_counts=True)
+    def _classify(self, heights: Integers, widths: Integers) -> Integers:
+        """Each image's bucket. The numbers after the last bucket's stand for the reasons to have none."""
+        packed, kinds = np.unique(heights.clip(0).astype(np.int64) << 32 | widths.clip(0), return_inverse=True)
         heights, widths = (side.clip(1) for side in np.divmod(packed, 1 << 32))
         best, costs, shaped = np.full(len(packed), -1), np.full((2, len(packed)), np.inf), np.zeros(len(packed), bool)
         for number, ((height, width), size) in enumerate(self._buckets().items()):
@@ -123,12 +168,26 @@ class BucketSampler:
             fits &= self.upscale | ((heights >= height) & (widths >= width))
             better = fits & ((distance < costs[0]) | ((distance == costs[0]) & (crop < costs[1])))
             best[better], costs[:, better] = number, (distance[better], crop[better])
-        return best[kinds], {
-            f"without the field {self.field!r}, or without its size in the index": int(counts[packed == 0].sum()),
-            "too far from every aspect": int(counts[~shaped & (packed > 0)].sum()),
-            "too small for every bucket": int(counts[shaped & (best < 0)].sum()),
-            "in buckets too small for a step": 0,
+        reasons = np.where(packed == 0, 0, np.where(shaped, 2, 1))
+        return np.asarray(np.where(best < 0, len(self._buckets()) + reasons, best)[kinds])
+
+    def _left_out(self, counts: Integers) -> dict[str, int]:
+        """`counts` are of the numbers that `_classify` gives."""
+        unsized, unshaped, small = counts[-_REASONS:].tolist()
+        return {
+            f"without the field {self.field!r}, or without its size in the index": unsized,
+            "too far from every aspect": unshaped,
+            "too small for every bucket": small,
+            _TOO_FEW: 0,
         }
+
+
+def _checked(columns: Columns, left_out: dict[str, int], any_step: bool) -> dict[str, int]:
+    left_out = {reason: count for reason, count in left_out.items() if count}
+    if not any_step:
+        reasons = "; ".join(f"{count:,} are {reason}" for reason, count in left_out.items())
+        raise ShardfeedError(f"No step can be made of {columns.name}: {reasons}. Change sizes, or allow upscale.")
+    return left_out
 
 
 class _Timing:
@@ -138,13 +197,22 @@ class _Timing:
     """
 
     def __init__(
-        self, columns: Columns, windowing: Windowing | None, streams: int, taken: dict[int, Integers], key: int
+        self,
+        columns: Columns,
+        windowing: Windowing | None,
+        streams: int,
+        taken: dict[int, Integers],
+        piece: int | None,
+        key: int,
     ) -> None:
         self.windowing, self._streams = windowing, streams
         if windowing:
-            self._blocks = columns["block"]
-            uses = np.bincount(self._blocks[np.concatenate(list(taken.values()))], minlength=len(columns.block_sizes))
+            rows, self._blocks = np.concatenate(list(taken.values())), columns["block"]
+            uses = np.bincount(self._blocks[rows], minlength=len(columns.block_sizes))
             self.share = windowing.share(columns.name, columns.block_sizes[uses > 0])
+            if piece:  # which then take the blocks' place
+                self._blocks = pieces_of_all(columns, piece)
+                uses = np.bincount(self._blocks[rows])
             order = permutation(derive(key, "blocks"), len(uses))
             self._turns = np.argsort(order)
             # When each block's turn is: the stream that it falls to, plus the time within that stream.

@@ -1,5 +1,6 @@
 """Giving each part of mixed data its share of an epoch."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +16,19 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 
 class Mixture(NamedTuple):
-    """Each part is a stretch of stored rows. `stored` has those of a view's rows."""
+    """Each part is a stretch of stored rows. `stored` gives those of a view's rows."""
 
     names: list[str]
     weights: Floats
     starts: Integers
-    stored: Integers | None = None
+    stored: Callable[[Integers], Integers] | None = None
 
     def weighted(self, amounts: Integers | Floats, rows: Integers, total: int = 1, most: float = np.inf) -> Floats:
         """Scale the amounts of some items so that each part has its share of `total`, and no item more than `most`.
 
         `rows` has a row of each item.
         """
-        parts = np.searchsorted(self.starts, rows if self.stored is None else self.stored[rows], side="right") - 1
+        parts = np.searchsorted(self.starts, rows if self.stored is None else self.stored(rows), side="right") - 1
         present = np.bincount(parts, amounts, len(self.names)) > 0
         if not (weights := self.weights * present).any():
             raise ShardfeedError("No release that has a weight has a sample to show. Check the weights.")

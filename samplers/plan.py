@@ -1,6 +1,6 @@
 """What a sampler is given, and what it gives back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -13,7 +13,32 @@ from .randomness import Integers
 
 # Part of every loader state. A change that alters an existing plan or draw must raise it, and keep the old rule
 # for the states that name it.
-PLAN_VERSION = 2  # docs/format.md says how the versions differ
+PLAN_VERSION = 3  # docs/format.md says how the versions differ
+
+
+class ByShard(Protocol):
+    """What is known of a large release's shards without reading its index."""
+
+    @property
+    def bounds(self) -> Integers:
+        """Each shard's first row, and then the number of rows. A view may have none of a shard's."""
+
+    @property
+    def stored_counts(self) -> Integers:
+        """The samples that each shard has in the release."""
+
+    @property
+    def sizes(self) -> Integers: ...
+
+    @property
+    def first_shards(self) -> list[int]:
+        """Of each part of a mix."""
+
+    def hold(self, shards: Sequence[int]) -> object:
+        """Read these shards' rows together. They stay in memory while the result is referred to."""
+
+    def tally(self, name: str, columns: Sequence[str], classify: Callable[..., Integers], classes: int) -> Integers:
+        """For each shard, its rows in each class. `name` says all that `classify(*columns)` depends on."""
 
 
 class Columns(Protocol):
@@ -40,6 +65,19 @@ class Columns(Protocol):
 
     @property
     def num_classes(self) -> int: ...
+
+    @property
+    def plan_version(self) -> int: ...
+
+    @property
+    def by_shard(self) -> ByShard | None:
+        """Where the release is large, and the rows are in its order. `values` and `stored` then read only parts."""
+
+    def values(self, column: str, rows: Integers) -> Any:
+        """An array, or for text a list."""
+
+    def stored(self, rows: Integers) -> Integers:
+        """The release's own numbers for these rows."""
 
     def __len__(self) -> int: ...
 
@@ -105,11 +143,15 @@ class Coverage:
 
 @dataclass(frozen=True)
 class Window:
-    """Of a windowed plan: each of its `streams` draws from about `size` bytes, and holds a block for `steps` steps."""
+    """Of a windowed plan: each of its `streams` draws from about `size` bytes, and holds a block for `steps` steps.
+
+    With `piece`, it holds pieces instead: blocks are cut again at each multiple of so many stored rows.
+    """
 
     size: int
     streams: int
     steps: float
+    piece: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +167,7 @@ class Plan:
     left_out: Mapping[str, int] = field(default_factory=dict)  # as in `Coverage`
     digest: str | None = None  # of the steps, where the sampler's settings do not decide them; states hold it
     per_rank: bool = False  # the steps are this rank's alone
+    warnings: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -135,6 +178,23 @@ class Plan:
         extras = {} if self.valid_count is None else {"valid": number * width + places < self.valid_count}
         field_rows = {name: rows[number, places] for name, rows in self.field_rows.items()}
         return Step(self.rows[number, places], Layout(places, places // self.group_size), extras, field_rows)
+
+    def stretch(self, number: int) -> range:
+        """The steps that are planned together with this one."""
+        return range(len(self))
+
+    def forget(self) -> None:
+        """Free what has been planned, if it can be planned again."""
+
+    @property
+    def name(self) -> str:
+        """The same in all processes that follow this plan, and unlike that of others."""
+        return f"{self.rows.shape} {self.rows.flat[:8]}"
+
+    @property
+    def places(self) -> int:
+        """Of all ranks and steps."""
+        return self.rows.size
 
     def samples_of(self, rank: int, world_size: int) -> int:
         """How many places that rank has in all steps."""

@@ -44,7 +44,7 @@ def order_by(draws: NDArray[np.uint64]) -> NDArray[np.int64]:
     count = draws.shape[-1]
     low = np.uint64((1 << max(count - 1, 0).bit_length()) - 1)
     draws &= ~low
-    for piece, places in pieces(count):
+    for piece, places in slices(count):
         draws[..., piece] |= places.view(np.uint64)
     draws.sort(axis=-1)
     draws &= low
@@ -61,7 +61,7 @@ def stable_order(values: Integers) -> NDArray[np.int64]:
     return order_by(packed)
 
 
-def pieces(count: int) -> Iterator[tuple[slice, NDArray[np.int64]]]:
+def slices(count: int) -> Iterator[tuple[slice, NDArray[np.int64]]]:
     """Short stretches of a long array, with their numbers. Working on those keeps the temporaries small."""
     for start in range(0, count, _PIECE):
         yield slice(start, start + _PIECE), np.arange(start, min(start + _PIECE, count))

@@ -10,6 +10,7 @@ from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 
 from .plan import Columns, Plan
 from .randomness import Integers
+from .streamed.sequential import StreamedSequence
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,20 @@ class SequentialSampler:
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
         count = min(len(columns), self.first or len(columns))
         width = self.batch_size * world_size
-        rows: Integers = np.arange(-(-count // width) * width)
-        rows[count:] = count - 1
+        last = (count - 1) // width * width  # where the last step starts
+        taken = 0 if self.pad else max(world_size - (count - last), 0)
+        if taken and (last == 0 or width - taken < world_size):
+            raise ShardfeedError(
+                f"pad=False leaves some of the {world_size} ranks without a sample in the last step of {count:,}. "
+                'Leave it out, and drop the padding by batch["valid"].'
+            )
+        digest = f"the last step has {count - last + taken} samples" if taken else None
+        if self.order == "stored" and (by_shard := columns.by_shard):
+            return StreamedSequence(columns, by_shard, count, width, last - taken, self.pad, digest)
+        rows: Integers = np.minimum(np.arange(last + width), count - 1)
         if self.order == "source":
             rows = columns.source_order()[rows]
         if self.pad:
             return Plan(columns, rows.reshape(-1, width), valid_count=count)
-        starts = np.append(np.arange(0, count, width), count)
-        if taken := max(world_size - int(count - starts[-2]), 0):
-            if len(starts) == 2 or width - taken < world_size:
-                raise ShardfeedError(
-                    f"pad=False leaves some of the {world_size} ranks without a sample in the last step of {count:,}. "
-                    'Leave it out, and drop the padding by batch["valid"].'
-                )
-            starts[-2] -= taken
-        digest = f"the last step has {count - starts[-2]} samples" if taken else None
+        starts = np.append(np.arange(0, last, width), [last - taken, count])
         return ListedPlan(columns, rows[:count], valid_count=count, starts=starts, digest=digest)

@@ -1,6 +1,6 @@
 """Shuffled rows."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,11 @@ from shardfeed.shards.errors import ShardfeedError, check_integer
 
 from .leftovers import taking_part
 from .mixture import apportioned
+from .pieces import cut_of_all, pieces_of_all
 from .plan import Columns, Plan
 from .randomness import Integers, derive, narrowed, permutation, uniform
+from .streamed.shuffle import StreamedShuffle
+from .streamed.survey import Survey
 from .window import Windowing
 
 
@@ -33,7 +36,8 @@ class ShuffleSampler:
     there are enough. An epoch keeps its length, so the samples take turns over that many epochs.
 
     With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
-    data larger than the cache is fetched once an epoch.
+    data larger than the cache is fetched once an epoch. Where a class's samples are stored together, it slides over
+    smaller pieces, so that batches mix as in a global shuffle.
     """
 
     batch_size: int
@@ -85,17 +89,31 @@ class ShuffleSampler:
             drawn = narrowed(self._draw(columns, steps * distinct, seed, epoch), len(columns))
             return Plan(columns, np.tile(drawn.reshape(steps, distinct), self.repeats)[:, :width])
         count = len(columns) if padded else steps * width
+        windowing = Windowing.of(self.window, self.streams, world_size) if count >= width else None
+        key = derive(seed, epoch, "window")
+        if windowing and (streamed := self._streamed(columns, windowing, count, width, key)):
+            return streamed
         rows = narrowed(self._draw(columns, count, seed, epoch), len(columns))
-        window = None
-        if (windowing := Windowing.of(self.window, self.streams, world_size)) and (whole := count - count % width):
+        window, warnings = None, list[str]()
+        if windowing:
             # The few samples of a short last step come from anywhere, and are read one by one.
-            key = derive(seed, epoch, "window")
+            whole, blocks = count - count % width, columns["block"]
+            piece, warnings = cut_of_all(columns, windowing, width / windowing.streams)
+            pieces = pieces_of_all(columns, piece)[rows[:whole]] if piece else None
             phases = partial(uniform, key)
-            grid, window = windowing.arrange(columns, columns["block"][rows[:whole]], phases, whole // width, key)
-            rows[:whole] = rows[grid.reshape(-1)]
+            grid, window = windowing.arrange(columns, blocks[rows[:whole]], phases, whole // width, key, pieces)
+            rows[:whole], window = rows[grid.reshape(-1)], replace(window, piece=piece)
         if padded:
             rows = np.pad(rows, (0, steps * width - count), mode="edge")
-        return Plan(columns, rows.reshape(steps, width), valid_count=None if self.drop_last else count, window=window)
+        valid_count = None if self.drop_last else count
+        return Plan(columns, rows.reshape(steps, width), valid_count=valid_count, window=window, warnings=warnings)
+
+    def _streamed(self, columns: Columns, windowing: Windowing, count: int, width: int, key: int) -> Plan | None:
+        if self.replacement or self.weights is not None or not (survey := Survey.of(columns, windowing)):
+            return None
+        windowing.check_divides(width)
+        group_rows = survey.group_rows(width // windowing.streams, count // windowing.streams)
+        return StreamedShuffle(survey, count, width, group_rows, not self.drop_last, key) if group_rows else None
 
     def _draw(self, columns: Columns, count: int, seed: int, epoch: int) -> Integers:
         total, key = len(columns), derive(seed, epoch, "shuffle")

@@ -15,8 +15,14 @@ from .randomness import Integers
 class SomeRows:
     """The `Columns` of `rows`, which are in rising order."""
 
+    by_shard = None
+
     def __init__(self, whole: Columns, rows: Integers) -> None:
         self._whole, self._rows, self.name = whole, rows, whole.name
+
+    @property
+    def plan_version(self) -> int:
+        return self._whole.plan_version
 
     @property
     def kinds(self) -> Mapping[str, str]:
@@ -38,7 +44,7 @@ class SomeRows:
     def mixture(self) -> Mixture | None:
         if (mixture := self._whole.mixture) is None:
             return None
-        return mixture._replace(stored=self._rows if mixture.stored is None else mixture.stored[self._rows])
+        return mixture._replace(stored=self.stored)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -54,6 +60,12 @@ class SomeRows:
 
     def texts(self, column: str, rows: Integers) -> list[str]:
         return self._whole.texts(column, self._rows[rows])
+
+    def values(self, column: str, rows: Integers) -> Any:
+        return self._whole.values(column, self._rows[rows])
+
+    def stored(self, rows: Integers) -> Integers:
+        return self._whole.stored(self._rows[rows])
 
     def source_order(self) -> Integers:
         order = self._whole.source_order()

@@ -17,12 +17,12 @@ from shardfeed.shards.system.sizes import format_size, parse_size
 
 from .counting import counts_of
 from .plan import Columns, Window
-from .randomness import Integers, derive, narrowed, order_by, permutation, pieces, stable_order
+from .randomness import Integers, derive, narrowed, order_by, permutation, slices, stable_order
 
 Phases = Callable[[Integers], NDArray[np.float64]]  # for some items, a number from 0 to 1 each
 
 # The rest of the window is slack for the moves that keep an identity from meeting itself.
-_SPREAD = 0.85
+SPREAD = 0.85
 
 
 class NarrowWindowError(ShardfeedError):
@@ -50,32 +50,40 @@ class Windowing:
         return {"window": windowing.size, "streams": windowing.streams} if windowing else {}
 
     def arrange(
-        self, columns: Columns, blocks: Integers, phases: Phases, steps: int, key: int
+        self, columns: Columns, blocks: Integers, phases: Phases, steps: int, key: int, pieces: Integers | None = None
     ) -> tuple[Integers, Window]:
         """A grid `[steps, width]` of indices into `blocks`, whose columns are divided evenly among the streams.
 
         `blocks` has the block of each item to place, and `phases` says when in its block's stay.
         A block is visited once more for each multiple of the number of blocks that is added to it.
+        With the items' `pieces`, numbered from 0, those are shuffled and held instead of blocks.
         """
         count, sizes = len(blocks), np.tile(columns.block_sizes, int(blocks.max()) // len(columns.block_sizes) + 1)
-        if count // steps % self.streams:
-            raise ShardfeedError(
-                f"A global step has {count // steps} parts, which streams={self.streams} does not divide. "
-                "Make streams a divisor of that, such as the number of ranks."
-            )
+        self.check_divides(count // steps)
         share = self.share(columns.name, sizes[counts_of(blocks, len(sizes)) > 0])
-        lines = self.lines(narrowed(permutation(derive(key, "blocks"), len(sizes)), len(sizes))[blocks], phases, share)
+        units, bound = (blocks, len(sizes)) if pieces is None else (pieces, int(pieces.max()) + 1)
+        lines = self.lines(narrowed(permutation(derive(key, "blocks"), bound), bound)[units], phases, share)
         grid = lines.reshape(self.streams, steps, -1).transpose(1, 0, 2).reshape(steps, -1)
         return grid, Window(self.size, self.streams, share * steps)
 
+    def check_divides(self, width: int) -> None:
+        if width % self.streams:
+            raise ShardfeedError(
+                f"A global step has {width} parts, which streams={self.streams} does not divide. "
+                "Make streams a divisor of that, such as the number of ranks."
+            )
+
     def share(self, name: str, used: Integers) -> float:
         """For how much of an epoch a stream holds a block. `used` has the sizes of all blocks that are drawn from."""
-        if self.size < 2 * used.mean() and self.size < used.sum() / self.streams:
+        return self.share_of(name, int(used.sum()), float(used.mean()), int(used.max()))
+
+    def share_of(self, name: str, total: int, mean_block: float, largest_block: int) -> float:
+        if self.size < 2 * mean_block and self.size < total / self.streams:
             raise ShardfeedError(
                 f"window={format_size(self.size)!r} is less than two of the blocks of {name}. "
-                f"Raise window to {format_size(2 * used.max())} or more."
+                f"Raise window to {format_size(2 * largest_block)} or more."
             )
-        return min(self.size * self.streams / int(used.sum()), 2 / _SPREAD)
+        return min(self.size * self.streams / total, 2 / SPREAD)
 
     def lines(self, turns: Integers, phases: Phases, share: float) -> Integers:
         """For each stream, indices into `turns`, which says when each item's block has its turn."""
@@ -83,8 +91,8 @@ class Windowing:
         length = lines.shape[1]
         keys = np.empty(length, np.uint64)
         for line in lines:
-            for piece, places in pieces(length):
-                times = np.abs(places + (phases(line[piece]) - 0.5) * (share * length * _SPREAD))
+            for piece, places in slices(length):
+                times = np.abs(places + (phases(line[piece]) - 0.5) * (share * length * SPREAD))
                 # Mirrored at both ends, so that the first and last steps have as much to choose from as the others.
                 keys[piece] = (1 - np.abs(1 - times / length)).clip(0) * 2.0**63
             line[:] = line[order_by(keys)]
@@ -93,4 +101,4 @@ class Windowing:
 
 def slack(window: Window) -> int:
     """By how many steps an item may be moved after `arrange`."""
-    return max(int(window.steps * (1 - _SPREAD) / 2), 1)
+    return max(int(window.steps * (1 - SPREAD) / 2), 1)

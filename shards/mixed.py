@@ -1,10 +1,13 @@
 """Several releases opened as one, where they are."""
 
 import hashlib
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import IO, Any
+from itertools import accumulate, groupby
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,48 +25,95 @@ from .errors import ShardfeedError, listed
 from .release import Release
 
 ORIGIN = "mixed_from"
+_NUMBERED = ("label", "group", "shard", "block", "run")  # these go on from part to part
 
 
 class MixedRelease(Release):
     """It has the fields and columns that all parts have. Keys start with a part's name; an identity is its label."""
 
     def __init__(self, parts: Mapping[str, Release]) -> None:
-        self.parts = dict(parts)
+        self.releases = dict(parts)
+        self.first_shards = list(accumulate((len(part.manifest.shards) for part in parts.values()), initial=0))[:-1]
         super().__init__(JoinedStore([part.store for part in parts.values()]), _manifest(parts))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MixedRelease, (self.parts,)
+        return MixedRelease, (self.releases,)
 
     @cached_property
     def firsts(self) -> NDArray[np.int64]:
         """Each part's first row."""
-        return np.cumsum([0, *(part.manifest.counts["samples"] for part in self.parts.values())])[:-1]
+        return self.shard_bounds[self.first_shards]
 
     @cached_property
     def identities(self) -> pa.Table:
-        return joined_identities(self.parts)
+        return joined_identities(self.releases)
 
     def _ids(self) -> dict[str, str]:
-        return {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.parts.values())}
+        return {f"{number}/{MANIFEST}": part.manifest.release_id for number, part in enumerate(self.releases.values())}
 
-    def _fetch(self, path: str, file: IO[bytes]) -> None:
-        """The index, which is the only file that is asked for."""
-        tables = [part.index.table for part in self.parts.values()]
-        others = index.member_columns({name for part in self.parts.values() for name in part.manifest.fields})
+    def open_index(self) -> None:
+        for part in self.releases.values():
+            part.open_index()
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        schemas = [part.schema for part in self.releases.values()]
+        others = index.member_columns({name for part in self.releases.values() for name in part.manifest.fields})
         unwanted = {*others, ORIGIN} - set(index.member_columns(self.manifest.fields))
-        shared = [c for c in tables[0].schema if c.name not in unwanted and all(c in [*t.schema] for t in tables)]
-        schema = pa.schema([*shared, (ORIGIN, pa.string())])
-        used = dict.fromkeys(["label", "group", "shard", "block", "run"], 0)  # by the parts before
-        with pq.ParquetWriter(file, schema, compression="none", use_dictionary=[ORIGIN]) as parquet:
-            for (name, part), table in zip(self.parts.items(), tables, strict=True):
-                columns = {column: pc.add(table[column], before) for column, before in used.items()}
-                columns |= {"key": _prefixed(name, table["key"]), "identity": columns["label"]}
-                columns[ORIGIN] = pa.repeat(name, len(table))
-                values = [(columns[c.name] if c.name in columns else table[c.name]).cast(c.type) for c in schema]
-                parquet.write_table(pa.table(values, schema))
-                counts = {"label": part.manifest.counts["classes"], "shard": len(part.manifest.shards)}
-                for column in used:
-                    used[column] += counts.get(column, int(part.index.array(column).max()) + 1)
+        shared = [c for c in schemas[0] if c.name not in unwanted and all(c in [*schema] for schema in schemas)]
+        return pa.schema([*shared, (ORIGIN, pa.string())])
+
+    @cached_property
+    def _has_parts(self) -> bool:
+        return self.manifest.large
+
+    def _read_parts(self, shards: Sequence[int], columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        names, wanted = list(self.releases), list(columns or self.schema.names)
+        stored = columns and list({"label" if name in ("identity", ORIGIN) else name for name in columns})
+        for number, own in groupby(shards, lambda shard: bisect_right(self.first_shards, shard) - 1):
+            first = self.first_shards[number]
+            for table in self.releases[names[number]].shard_tables([shard - first for shard in own], stored):
+                yield self._renumbered(names[number], table, wanted)
+
+    def _fetch_index(self, folder: Path) -> list[Path]:
+        with pq.ParquetWriter(folder / INDEX, self.schema, compression="none", use_dictionary=[ORIGIN]) as parquet:
+            for name, part in self.releases.items():
+                tables = part.shard_tables(range(len(part.manifest.shards))) if part.in_parts else [part.index.table]
+                for table in tables:
+                    parquet.write_table(self._renumbered(name, table, self.schema.names))
+        return [folder / INDEX]
+
+    def _renumbered(self, name: str, table: pa.Table, columns: list[str]) -> pa.Table:
+        """Rows of that part, as the mix has them."""
+
+        def values(column: str) -> pa.ChunkedArray:
+            if (own := "label" if column == "identity" else column) in _NUMBERED:
+                return pc.add(table[own], self._numbers_before[name][own])
+            if column == ORIGIN:
+                return pa.repeat(name, len(table))
+            return _prefixed(name, table[column]) if column == "key" else table[column]
+
+        return pa.table({column: values(column).cast(self.schema.field(column).type) for column in columns})
+
+    @cached_property
+    def _numbers_before(self) -> dict[str, dict[str, int]]:
+        """For each part, how many numbers of each column the parts before it use."""
+        before = [dict.fromkeys(_NUMBERED, 0)]
+        for part in list(self.releases.values())[:-1]:
+            before.append({column: before[-1][column] + count for column, count in _numbers_used(part).items()})
+        return dict(zip(self.releases, before, strict=True))
+
+
+def _numbers_used(part: Release) -> dict[str, int]:
+    shards, counts = range(len(part.manifest.shards)), part.manifest.counts
+    [last] = part.shard_tables(shards[-1:], ["block", "run"])
+
+    def highest_group() -> NDArray[np.int64]:
+        return np.array([max(index.as_numpy(rows["group"]).max() for rows in part.shard_tables(shards, ["group"]))])
+
+    groups = int(part.scanned("highest group", highest_group)[0]) + 1 if counts["groups"] else 0
+    blocks, runs = (last[column][-1].as_py() + 1 for column in ("block", "run"))
+    return {"label": counts["classes"], "group": groups, "shard": len(shards), "block": blocks, "run": runs}
 
 
 def joined_identities(parts: Mapping[str, Release]) -> pa.Table:
@@ -89,7 +139,8 @@ def _manifest(parts: Mapping[str, Release]) -> Manifest:
         raise ShardfeedError(f"These releases have no field in common: {have}. Convert them with the same names.")
     digest = hashlib.sha256(ascii([*zip(parts, (m.release_id for m in manifests), strict=True)]).encode()).hexdigest()
     # This names the node's copy of the joined index, so it must follow from the parts' files, not their stated ids.
-    tables = hashlib.sha256(b"".join([digest.encode(), *(each.to_bytes() for each in manifests)])).hexdigest()
+    contents = [(each.files, each.counts, each.fields, each.columns, len(each.shards)) for each in manifests]
+    tables = hashlib.sha256(ascii((digest, contents)).encode()).hexdigest()
     return Manifest(
         release_id=digest,
         counts={name: sum(each.counts[name] for each in manifests) for name in manifests[0].counts},

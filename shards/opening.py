@@ -47,7 +47,7 @@ def open_release(
             raise ShardfeedError(f"{store.where(name)} {found}. As shards, name the folder of the indexed ones.")
         if store.web and for_loading:
             store.read_spans([(name, 1, 1)])  # shows whether the server has ranges
-    tables = (MANIFEST, INDEX, IDENTITIES, SUMS, *(file.path for file in manifest.files))
+    tables = frozenset({MANIFEST, INDEX, IDENTITIES, SUMS, *(file.path for file in manifest.files)})
     return Release(RoutedStore(release.store, routes, tables), manifest)
 
 

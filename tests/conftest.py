@@ -8,6 +8,7 @@ import skimage
 from hypothesis import HealthCheck, settings
 
 import shardfeed as sf
+from tests.large import small_as_large
 from tests.recordings import LABELS, write_recording
 from tests.scenes import write_scenes
 from tests.servers import Proxy, s3_server
@@ -112,6 +113,33 @@ def crowd_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def crowd(crowd_path):
     return sf.Dataset(crowd_path)
+
+
+@pytest.fixture(scope="session")
+def large_path(tmp_path_factory):
+    """3,000 samples in 96 shards, of two shapes, and with an index of six files. It needs `as_large`."""
+    folder, sizes = tmp_path_factory.mktemp("large"), np.random.default_rng(0).lognormal(2, 0.6, 340).astype(int)
+    images = [jpeg(0, 8, 8), jpeg(1, 8, 12), jpeg(2, 12, 8)]
+    labels = np.repeat(np.arange(len(sizes)), sizes.clip(1)).tolist()
+    write_files(folder, {f"{number}.jpg": image for number, image in enumerate(images)})
+    lines = [f"{2 if n % 60 == 0 else n % 2}.jpg,{label},c{n % 3},{n % 10}" for n, label in enumerate(labels)]
+    (folder / "table.csv").write_text("\n".join(["path,identity,camera,score", *lines]))
+    with small_as_large(shards_a_file=16):
+        sf.convert(
+            folder / "table.csv", folder / "release", shard_size="80kB", block_size="20kB", run_length=8, workers=0
+        )
+    return folder / "release"
+
+
+@pytest.fixture
+def as_large():
+    with small_as_large(shards_a_file=16):
+        yield
+
+
+@pytest.fixture(scope="session")
+def large_url(bucket, large_path):
+    return bucket.upload(large_path, "public/large")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import numpy as np
 from shardfeed.samplers.buckets import BucketSampler
 from shardfeed.samplers.dynamic.sampler import DynamicSampler
 from shardfeed.samplers.pk.sampler import PKSampler
-from shardfeed.samplers.plan import Plan, Sampler
+from shardfeed.samplers.plan import PLAN_VERSION, Plan, Sampler
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError, check_integer
 from shardfeed.shards.system.sizes import format_size, parse_size
@@ -171,7 +171,7 @@ class _Buffer:
     """The held samples as a sampler's `Columns`."""
 
     name, run_length, mixture = "the buffer", 1, None
-    num_classes = 0
+    num_classes, plan_version, by_shard = 0, PLAN_VERSION, None
     block_sizes: ClassVar[Any] = None
     kinds: ClassVar[Any] = None
 
@@ -196,6 +196,12 @@ class _Buffer:
 
     def texts(self, column: str, rows: Integers) -> list[str]:
         return [self._held[row].facts[column] for row in rows]
+
+    def values(self, column: str, rows: Integers) -> Integers:
+        return self[column][rows]
+
+    def stored(self, rows: Integers) -> Integers:
+        return rows
 
     def source_order(self) -> Integers:
         return np.arange(len(self))

@@ -16,7 +16,6 @@ from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.manifest import (
     FORMAT,
     IDENTITIES,
-    INDEX,
     MANIFEST,
     PUBLISHED,
     SKIPPED,
@@ -99,11 +98,12 @@ def copy_file(source: Store, name: str, destination: Destination, file: StoredFi
 
 def _self_contained(manifest: Manifest) -> Manifest:
     """Nothing is written outside the destination: shards that were adopted elsewhere move in, and are not published."""
-    files = [file for file in manifest.files if file.path in (INDEX, IDENTITIES, SKIPPED, *PUBLISHED)]
+    known = {IDENTITIES, SKIPPED, *PUBLISHED, *(file.path for file in manifest.index_files)}
+    files = [file for file in manifest.files if file.path in known]
     if not any(_lies_outside(shard.path) for shard in manifest.shards):
         return replace(manifest, files=files)
     shards = [replace(shard, path=shard_path(number)) for number, shard in enumerate(manifest.shards)]
-    files, requires = [f for f in files if f.path not in PUBLISHED], required_features(manifest.fields, shards)
+    files, requires = [f for f in files if f.path not in PUBLISHED], required_features(manifest.fields, shards, files)
     return replace(manifest, shards=shards, files=files, published=None, requires=requires)
 
 

@@ -152,7 +152,7 @@ class _Copying:
             piece.path or shard_path(number),
             parent.reader(np.unique(column("shard")[piece.rows]).tolist()),
             fields,
-            {name: parent.locate(name, piece.rows) for name in fields},
+            {name: parent.locate(name, parent.find(piece.rows)) for name in fields},
             {name: [column(f"{name}_{side}")[piece.rows].tolist() for side in ("width", "height")] for name in fields},
             rows,
             pa.table(piece.changes).drop_columns("key") if piece.changes else None,

@@ -17,12 +17,12 @@ from typing import IO, Any
 from shardfeed.converters.options import Limits
 from shardfeed.converters.source import Damage
 from shardfeed.shards.errors import DataError, ShardfeedError, differences, listed
-from shardfeed.shards.format.manifest import MANIFEST, SHARD_PATH, Manifest
+from shardfeed.shards.format.manifest import MANIFEST, Manifest
 from shardfeed.shards.release import manifest_if_any
 from shardfeed.shards.storage.retry import MissingError
 from shardfeed.shards.storage.store import CLAIM, UNFINISHED, Store
 
-from .contents import TABLES, file_sizes, is_note
+from .contents import TABLES, file_sizes, is_note, is_numbered
 from .receipts import Receipt
 
 
@@ -67,7 +67,7 @@ class Destination:
             self.store.write(CLAIM, b"{}")
         self.store.delete(name for name in names if is_note(name) and name != CLAIM)
         if MANIFEST not in names:
-            self.store.delete(name for name in names if name in TABLES or SHARD_PATH.fullmatch(name))
+            self.store.delete(name for name in names if name in TABLES or is_numbered(name))
         self.store.delete([CLAIM])
 
     def put_claim(self) -> None:
@@ -151,9 +151,9 @@ class Destination:
 
     def tidy(self, manifest: Manifest | None) -> None:
         """Remove our notes, and the shards that `manifest`, the release that is here, does not list."""
-        kept = {shard.path for shard in manifest.shards} if manifest else set()
+        kept = {file.path for file in (*manifest.shards, *manifest.files)} if manifest else set()
         names = [name for name in file_sizes(self.store) if name != CLAIM]
-        self.store.delete(name for name in names if is_note(name) or (SHARD_PATH.fullmatch(name) and name not in kept))
+        self.store.delete(name for name in names if is_note(name) or (is_numbered(name) and name not in kept))
         self.store.delete([CLAIM])
 
     def check_claim(self) -> None:

@@ -8,6 +8,7 @@ from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.manifest import (
     IDENTITIES,
     INDEX,
+    INDEX_PATH,
     MANIFEST,
     PUBLISHED,
     SHARD_PATH,
@@ -43,7 +44,7 @@ class Contents:
         if _is_link(store, UNFINISHED):
             raise ShardfeedError(f"{store.where(UNFINISHED)} is a link. Remove it, and run this again.")
         tables = [name for name in tables_of(self.manifest) if name in self.sizes]
-        others = [name for name in self.sizes if name not in tables and (SHARD_PATH.fullmatch(name) or name in copies)]
+        others = [name for name in self.sizes if name not in tables and (is_numbered(name) or name in copies)]
         linked = _is_link(store, "shards") and not resuming
         own = set() if linked else self._own_shards(mending)
         strangers = [
@@ -60,7 +61,7 @@ class Contents:
         in_release = {shard.path for shard in self.manifest.shards} if self.manifest else set()
         if self.manifest and self.manifest.adopted and not mending:
             return set()
-        unfinished = filter(SHARD_PATH.fullmatch, self.sizes) if CLAIM in self.sizes else ()
+        unfinished = filter(is_numbered, self.sizes) if CLAIM in self.sizes else ()
         return in_release.union(unfinished)
 
     def _why_kept(self, linked: bool) -> str:
@@ -78,7 +79,15 @@ class Contents:
 
 def tables_of(manifest: Manifest | None) -> tuple[str, ...]:
     """The names of a release's files other than shards."""
-    return (*TABLES, *PUBLISHED, SUMS) if manifest and manifest.published else TABLES
+    if manifest is None:
+        return TABLES
+    index_files = [file.path for file in manifest.index_files if file.path != INDEX]
+    return (*TABLES, *index_files, *((*PUBLISHED, SUMS) if manifest.published else ()))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether it is named as shardfeed names a shard, or a file of an index that has several."""
+    return bool(SHARD_PATH.fullmatch(name) or INDEX_PATH.fullmatch(name))
 
 
 def file_sizes(store: Store) -> dict[str, int]:

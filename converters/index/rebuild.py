@@ -18,7 +18,7 @@ from shardfeed.converters.sources.webdataset import tars
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format import index
 from shardfeed.shards.format.fields import METADATA, Field, Member, member_suffix
-from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, SUMS, Manifest, Shard
+from shardfeed.shards.format.manifest import IDENTITIES, MANIFEST, SUMS, Manifest, Shard, required_features
 from shardfeed.shards.format.seal import seal
 from shardfeed.shards.format.writer import MemberTable, WrittenShard
 from shardfeed.shards.release import Release
@@ -63,18 +63,23 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
             f"The shards do not give this release's id. If its labels are not plain ranks, restore {IDENTITIES} first. "
             "If it descends from an annotated release, derive it again."
         )
-    files = [made.file(file.path) if file.path in (INDEX, IDENTITIES) else file for file in manifest.files]
-    rebuilt = replace(manifest, files=files)
+    tables = [*made.index_files, made.file(IDENTITIES)]
+    replaced = {file.path for file in manifest.index_files} | {IDENTITIES}
+    files = [*tables, *(file for file in manifest.files if file.path not in replaced)]
+    requires = required_features(manifest.fields, manifest.shards, files)
+    rebuilt = replace(manifest, files=files, requires=requires, index_parts=made.index_parts)
     with store.writing():
-        changed = {INDEX, IDENTITIES, *([MANIFEST, SUMS] if rebuilt != manifest else [])}  # as with another pyarrow
+        changed = replaced | {file.path for file in tables}
+        changed |= {MANIFEST, SUMS} if rebuilt != manifest else set()  # as with another pyarrow
         check_harmless(store, changed, restored={file.path: file.sha256 for file in files})
-        for name in (INDEX, IDENTITIES):
-            with store.creating(name) as file:
-                file.writelines(scratch.stream(name))
+        for table in tables:
+            with store.creating(table.path) as file:
+                file.writelines(scratch.stream(table.path))
         if MANIFEST in changed:
             store.write(MANIFEST, rebuilt.to_bytes())
             if rebuilt.published:
                 store.write(SUMS, rebuilt.sums())
+        store.delete(replaced - {file.path for file in tables})
         store.tidy()
     return rebuilt
 

@@ -182,7 +182,7 @@ def _format_of_folder(path: Path) -> str:
         return "co3d"
     if any(name.endswith(tensors.SUFFIXES) for name in names) and not any(map(is_image_name, islice(walk(path), 1000))):
         return "tensors"
-    if "manifest.json" in names and "index.parquet" in names:
+    if "manifest.json" in names and {"index.parquet", "identities.parquet"} & {*names}:
         raise ShardfeedError(f"{path} is a release already. To repack it, name its shards: '{path}/shards/*.tar'.")
     if inner := sorted(child for child in path.iterdir() if child.suffix == ".lmdb" or (child / "data.mdb").exists()):
         raise ShardfeedError(

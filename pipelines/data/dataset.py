@@ -14,7 +14,7 @@ from shardfeed.kinds.image import Image
 from shardfeed.kinds.table import KINDS, kind_called
 from shardfeed.pipelines.data.added import as_column
 from shardfeed.pipelines.data.labels import relabelled, with_labels
-from shardfeed.pipelines.data.selection import named_rows, selected_rows
+from shardfeed.pipelines.data.selection import named_rows, selected
 from shardfeed.pipelines.data.view import ROW
 from shardfeed.pipelines.pixels.decoder import Decoder, Encoded
 from shardfeed.samplers.randomness import Integers
@@ -28,6 +28,9 @@ from shardfeed.shards.system.sizes import parse_size
 
 from .decoded_cache import DecodedCache
 from .view import View
+from .whole_index import whole_index
+
+_FEW_SHARDS = 16
 
 
 class Dataset:
@@ -62,14 +65,17 @@ class Dataset:
     ) -> None:
         retry = Retry(attempts, retry_delay, timeout, patience)
         self._view = View(open_release(url, storage_options, retry, shards, for_loading=True))
-        len(self._view)  # maps the index, so that a damaged one is refused here
+        if not self._view.release.in_parts:
+            whole_index(self._view.release)
+        self._view.release.open_index()
         for kind in self.fields.values():
             kind_called(kind)  # a later shardfeed may have written another
         if release_id is not None:
-            self._view.release.check_id(release_id)
+            self._view.release.insist_on_id(release_id)
         self._max_record_size = self._view.release.manifest.max_record_size
         if max_record_size is not None:
             self._max_record_size = parse_size("max_record_size", max_record_size)
+        self._shards_read: set[int] = set()  # by `read` and `[]`
         self._cache = CacheSettings.given(cache, cache_size)
         self._decoded = None if decoded_cache is None else DecodedCache(Path(decoded_cache).expanduser().absolute())
 
@@ -85,7 +91,7 @@ class Dataset:
 
         view, rows = self._view, named_rows(self._view, [operator.index(row)])
         kinds = {name: KINDS[kind] for name, kind in self.fields.items() if name != METADATA}
-        keys, sample = view.release.index.keys(view.stored(rows)), dict[str, Any]()
+        keys, sample = view.find(rows).keys(), dict[str, Any]()
         for name in ("identity", "label", *view.user_columns):
             [value] = view.values(name, rows)
             sample[name] = "" if value is None else value.item() if isinstance(value, np.generic) else as_tensor(value)
@@ -135,7 +141,7 @@ class Dataset:
 
         `which` is a boolean for each row of `index`, or an expression such as `pyarrow.compute.field("label") < 100`.
         """
-        return self._with(self._view.taken(selected_rows(self._view, which)))
+        return self._with(selected(self._view, which))
 
     def take(self, rows_or_keys: Any) -> "Dataset":
         """A view of these samples, in this order. One may come several times."""
@@ -146,7 +152,7 @@ class Dataset:
 
         A value may be a list or an array, such as an embedding. The view keeps a copy, and nothing is written.
         """
-        view, stored = self._view, self._view.release.index.table.column_names
+        view, stored = self._view, self._view.release.schema.names
         for name in columns:
             if name not in view.user_columns and (name in (*RESERVED, ROW, *stored) or name in view.kinds):
                 remedy = "Use with_labels" if name in ("label", "identity") else f"Choose another, such as my_{name}"
@@ -172,9 +178,12 @@ class Dataset:
         return data
 
     def _members(self, rows: Integers, fields: Iterable[str]) -> dict[str, list[bytes | None]]:
-        release, stored = self._view.release, self._view.stored(rows)
-        reader = release.reader(release.index.array("shard")[stored].tolist())
-        return reader.read({name: release.locate(name, stored) for name in fields})
+        release, found = self._view.release, self._view.find(rows)
+        self._shards_read.update(found.array("shard").tolist())
+        if release.in_parts and len(self._shards_read) > max(len(release.manifest.shards) // 4, _FEW_SHARDS):
+            whole_index(release)  # random access would go on to read each part many times
+        reader = release.reader(found.array("shard").tolist())
+        return reader.read({name: release.locate(name, found) for name in fields})
 
     def _with(self, view: View) -> "Dataset":
         other = copy.copy(self)

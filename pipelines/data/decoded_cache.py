@@ -36,7 +36,7 @@ class DecodedCache:
 
     def places(self, view: View, field: str, rows: Integers) -> DecodedPlaces:
         """`rows` are the release's."""
-        index = view.release.index
+        index = view.index
         offsets = index.derived(f"decoded {field}", partial(_offsets, index.array, field))
         checksums = index.array(f"{field}_xxh3")[rows].tolist()
         return DecodedPlaces(str(self._path(view, field)), offsets[rows].tolist(), checksums)

@@ -13,6 +13,7 @@ from shardfeed.shards.mixed import MixedRelease
 
 from .dataset import Dataset
 from .labels import labelled
+from .marked import MarkedRows
 from .view import View
 
 
@@ -42,15 +43,38 @@ def mix(
     mixed._decoded = next((data._decoded for data in parts.values() if data._decoded), None)
     mixed._max_record_size = max(data._max_record_size for data in parts.values())
     release = MixedRelease({name: view.release for name, view in views.items()})
-    rows = [
-        first + each.stored(np.arange(len(each))) for first, each in zip(release.firsts, views.values(), strict=True)
-    ]
-    view = View(release, weights=shares or None).taken(np.concatenate(rows))
+    view = _joined(View(release, weights=shares or None), release, list(views.values()))
     view = replace(view, added=_added_to_all(list(views.values())))
     if shared_identities or any(each.classes for each in views.values()):
         view = labelled(view, *joined_labels(views, shared_identities))
     mixed._view = view
     return mixed
+
+
+def _joined(whole: View, release: MixedRelease, views: list[View]) -> View:
+    """The rows of `whole` that the parts' views have."""
+    if all(view.chosen is None for view in views):
+        return whole
+    if release.in_parts and all(marked := [*map(_as_marked, views)]):
+        bits = [own for rows in marked if rows for own in rows.bits]
+        counts = np.concatenate([rows.counts for rows in marked if rows])
+        return replace(whole, chosen=MarkedRows(release.shard_bounds, bits, counts))
+    rows = [first + view.stored(np.arange(len(view))) for first, view in zip(release.firsts, views, strict=True)]
+    return whole.taken(np.concatenate(rows))
+
+
+def _as_marked(view: View) -> MarkedRows | None:
+    """None if its rows are not in stored order."""
+    bounds, chosen = view.release.shard_bounds, view.chosen
+    if chosen is None:
+        return MarkedRows(bounds, [None] * (len(bounds) - 1), np.diff(bounds))
+    if isinstance(chosen, MarkedRows):
+        return chosen
+    if (np.diff(chosen) <= 0).any():
+        return None
+    mask = np.zeros(bounds[-1], bool)
+    mask[chosen] = True
+    return MarkedRows.of(bounds, np.concatenate([np.packbits(own) for own in np.split(mask, bounds[1:-1])]))
 
 
 def _added_to_all(views: list[View]) -> dict[str, pa.Array]:

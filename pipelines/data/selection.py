@@ -1,5 +1,8 @@
 """From what the user passes to `select` and `take` to rows of a view."""
 
+import hashlib
+import pickle
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
 from shardfeed.shards.format.index import as_numpy
 
+from .marked import Bits, MarkedRows
 from .view import ROW, View
 
 
@@ -17,7 +21,17 @@ class RowError(ShardfeedError, IndexError):
     """An index past the end, which also ends `for sample in data`."""
 
 
-def selected_rows(view: View, which: Any) -> Integers:
+def selected(view: View, which: Any) -> View:
+    by_shard = view.release.in_parts and not view.added and not isinstance(view.chosen, np.ndarray)
+    if not (by_shard and isinstance(which, pc.Expression)):
+        return view.taken(_selected_rows(view, which))
+    marked = _marked(view, which)
+    if not len(marked):
+        raise _nothing_left(view)
+    return replace(view, chosen=None if len(marked) == view.release.samples else marked)
+
+
+def _selected_rows(view: View, which: Any) -> Integers:
     if isinstance(which, pc.Expression):
         which = _evaluated(view, which)
     if isinstance(which, pa.Array | pa.ChunkedArray) and pa.types.is_boolean(which.type):
@@ -29,7 +43,7 @@ def selected_rows(view: View, which: Any) -> Integers:
             f"expression, not {mask.dtype} values of shape {mask.shape}. For rows or keys, use take."
         )
     if not mask.any():
-        raise ShardfeedError(f"The selection leaves none of the {len(view):,} samples of {view.name}. Widen it.")
+        raise _nothing_left(view)
     return np.flatnonzero(mask)
 
 
@@ -56,18 +70,63 @@ def named_rows(view: View, given: Any) -> Integers:
 
 
 def _evaluated(view: View, expression: pc.Expression) -> pa.ChunkedArray:
-    from pyarrow.dataset import dataset
-
     # On the release's own mapped table where that will do, since a view's is a copy.
     own = bool(view.added) or ROW in str(expression)
-    table = view.table if own else view.release.index.table
+    table = view.table if own else view.index.table
     if own and ROW not in table.column_names:
         table = table.append_column(ROW, view.column(ROW))
+    values = _applied(view, expression, table)
+    return values if own or view.rows is None else values.take(view.rows)
+
+
+def _marked(view: View, expression: pc.Expression) -> MarkedRows:
+    """Reads only the expression's columns, a few shards at a time, and once for the node."""
+    release, before = view.release, view.chosen if isinstance(view.chosen, MarkedRows) else None
+    bounds, places = release.shard_bounds, before.bounds if before else release.shard_bounds
+    columns = _columns_of(view, expression)
+
+    def scan() -> Bits:
+        masks, shards = [], range(len(bounds) - 1)
+        for shard, table in enumerate(release.shard_tables(shards, columns)):
+            mask = np.zeros(len(table), bool)
+            rows = before.of_shard(shard) - bounds[shard] if before else np.arange(len(table))
+            table = table.take(rows) if before else table
+            if ROW not in release.schema.names:
+                table = table.append_column(ROW, pa.array(np.arange(*places[shard : shard + 2])))
+            mask[rows] = as_numpy(_applied(view, expression, table), False)
+            masks.append(np.packbits(mask))
+        return np.concatenate(masks)
+
+    name = f"select {hashlib.sha256(pickle.dumps(expression)).hexdigest()} from {view.fingerprint}"
+    return MarkedRows.of(bounds, release.scanned(name, scan))
+
+
+def _columns_of(view: View, expression: pc.Expression) -> list[str]:
+    """Arrow does not tell which an expression names, but it fails without one of them."""
+    stored = view.release.schema
+    empty = (stored if ROW in stored.names else stored.append(pa.field(ROW, pa.int64()))).empty_table()
+    if not pa.types.is_boolean(kind := _applied(view, expression, empty).type):
+        raise ShardfeedError(f"select needs an expression that gives booleans, but {expression} gives {kind}.")
+    needed = []
+    for name in stored.names:
+        try:
+            _applied(view, expression, empty.drop_columns(name))
+        except ShardfeedError:
+            needed.append(name)
+    return needed or ["shard"]
+
+
+def _applied(view: View, expression: pc.Expression, table: pa.Table) -> pa.ChunkedArray:
+    from pyarrow.dataset import dataset
+
     try:
-        values = dataset(table).to_table(columns={"mask": expression}, use_threads=False)["mask"]
+        return dataset(table).to_table(columns={"mask": expression}, use_threads=False)["mask"]
     except (pa.ArrowException, TypeError) as error:
         raise ShardfeedError(
             f"Cannot select by {expression}: {str(error).splitlines()[0]}. "
             f"The index has the columns {listed(view.names, 30)}."
         ) from None
-    return values if own or view.rows is None else values.take(view.rows)
+
+
+def _nothing_left(view: View) -> ShardfeedError:
+    return ShardfeedError(f"The selection leaves none of the {len(view):,} samples of {view.name}. Widen it.")

@@ -9,17 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-from xxhash import xxh3_64_hexdigest
 
 from shardfeed.samplers.mixture import Mixture
 from shardfeed.samplers.plan import PLAN_VERSION
 from shardfeed.samplers.randomness import Integers, stable_order
 from shardfeed.shards.errors import ShardfeedError, listed
-from shardfeed.shards.format.index import as_numpy
+from shardfeed.shards.format.found import Found
+from shardfeed.shards.format.index import as_numpy, key_order
+from shardfeed.shards.format.mapped import MappedIndex
 from shardfeed.shards.mixed import MixedRelease
 from shardfeed.shards.release import Release
 
 from .added import digest_of, scalars_at, values_of
+from .by_shard import ViewByShard
+from .marked import MarkedRows, digest_of_rows
+from .whole_index import whole_index
 
 ROW = "row"  # the column of each sample's place in the view
 
@@ -33,10 +37,10 @@ class OwnClasses(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """To a sampler, these are its `Columns`. `rows` are the release's, or None for all in stored order."""
+    """To a sampler, these are its `Columns`. `chosen` are the release's rows, or None for all in stored order."""
 
     release: Release
-    rows: Integers | None = None
+    chosen: Integers | MarkedRows | None = None
     weights: list[float] | None = None  # of a mix's parts
     added: Mapping[str, pa.Array] = field(default_factory=dict)  # a value for each of our rows
     classes: OwnClasses | None = None
@@ -44,10 +48,10 @@ class View:
     _used: set[str] = field(default_factory=set, init=False)  # the added columns that a sampler has asked for
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return View, (self.release, self.rows, self.weights, self.added, self.classes, self.plan_version)
+        return View, (self.release, self.chosen, self.weights, self.added, self.classes, self.plan_version)
 
     def __len__(self) -> int:
-        return len(self.release.index) if self.rows is None else len(self.rows)
+        return self.release.samples if self.chosen is None else len(self.chosen)
 
     def __contains__(self, column: str) -> bool:
         return column in self.added or column == ROW or column in self._stored_names
@@ -57,18 +61,38 @@ class View:
             return values
         if self._is_row(column):
             return np.arange(len(self))
-        table = self.release.index.table
+        table = self.index.table
         numeric = [c.name for c in table.schema if pa.types.is_integer(c.type) or pa.types.is_floating(c.type)]
         if column not in numeric or column in self.added:
             known = listed([*(name for name in self.added if name != column), *numeric], 30)
             raise ShardfeedError(f"The index has no column of numbers called {column!r}. It has {known}.")
         floats = pa.types.is_floating(table[column].type)
-        values = as_numpy(table[column], np.nan) if floats else self.release.index.array(column)
+        values = as_numpy(table[column], np.nan) if floats else self.index.array(column)
         return values if self.rows is None else values[self.rows]
+
+    @property
+    def index(self) -> MappedIndex:
+        """The whole release's."""
+        return whole_index(self.release)
+
+    @property
+    def rows(self) -> Integers | None:
+        """`chosen` as an array."""
+        return self.chosen.array if isinstance(self.chosen, MarkedRows) else self.chosen
+
+    @cached_property
+    def by_shard(self) -> ViewByShard | None:
+        release, chosen = self.release, self.chosen
+        if not release.manifest.large or (isinstance(chosen, np.ndarray) and (np.diff(chosen) <= 0).any()):
+            return None
+        bounds = release.shard_bounds
+        if chosen is not None:
+            bounds = chosen.bounds if isinstance(chosen, MarkedRows) else np.searchsorted(chosen, bounds)
+        return ViewByShard(release, bounds, self.stored, lambda: self.fingerprint)
 
     @cached_property
     def name(self) -> str:
-        return ("" if self.rows is None and not self.added else "a view of ") + self.release.store.where()
+        return ("" if self.chosen is None and not self.added else "a view of ") + self.release.store.where()
 
     @cached_property
     def kinds(self) -> dict[str, str]:
@@ -90,7 +114,8 @@ class View:
     def mixture(self) -> Mixture | None:
         if self.weights is None or not isinstance(self.release, MixedRelease):
             return None
-        return Mixture(list(self.release.parts), np.array(self.weights), self.release.firsts, self.rows)
+        stored = None if self.chosen is None else self.stored
+        return Mixture(list(self.release.releases), np.array(self.weights), self.release.firsts, stored)
 
     @property
     def user_columns(self) -> list[str]:
@@ -102,7 +127,7 @@ class View:
             raise ShardfeedError(f"The index of {self.name} has no column {name!r}. It has {listed(self.names, 30)}.")
         if name in self.added or self._is_row(name):
             return self._use(name) if name in self.added else pa.array(np.arange(len(self)))
-        stored = self.release.index.table[name]
+        stored = self.index.table[name]
         return stored if self.rows is None else stored.take(self.rows)
 
     def codes(self, column: str) -> Integers:
@@ -118,23 +143,26 @@ class View:
             raise ShardfeedError(f"The index of {self.name} has no column {column!r}. Give the source one.")
         return [str(text) for text in self.values(column, rows)]
 
-    def values(self, column: str, rows: Integers, stored: Integers | None = None) -> Any:
-        """For some rows, in the types of a batch. `stored` are the release's rows for them, if the caller has those."""
+    def values(self, column: str, rows: Integers, found: Found | None = None) -> Any:
+        """For some rows, in the types of a batch. The caller may have `found` them already."""
         if column in self.added:
             return scalars_at(self.added[column], rows)
         if self._is_row(column):
             return rows.astype(np.int64)
-        return self.release.index.values(column, self.stored(rows) if stored is None else stored)
+        return (found or self.find(rows)).values(column)
+
+    def find(self, rows: Integers) -> Found:
+        return self.release.find(self.stored(rows))
 
     def source_order(self) -> Integers:
-        order = as_numpy(pc.sort_indices(self.column("key"))).astype(np.int64)
+        order = key_order(self.column("key"))
         if not isinstance(self.release, MixedRelease) or self.plan_version == 1:  # which sorted a mix's parts by name
             return order
         return order[stable_order(np.searchsorted(self.release.firsts, self.stored(order), side="right"))]
 
     def stored(self, rows: Integers) -> Integers:
         """The release's row numbers for these of ours."""
-        return rows if self.rows is None else self.rows[rows]
+        return rows if self.chosen is None else self.chosen[rows]
 
     @property
     def names(self) -> list[str]:
@@ -142,14 +170,14 @@ class View:
 
     @cached_property
     def table(self) -> pa.Table:
-        table = self.release.index.table if self.rows is None else self.release.index.table.take(self.rows)
+        table = self.index.table if self.rows is None else self.index.table.take(self.rows)
         return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | dict(self.added))
 
     @cached_property
     def identities(self) -> pa.Table:
         """All of the classes, with our own counts."""
         table = self.classes.identities if self.classes else self.release.identities
-        if self.rows is None and not self.classes:
+        if self.chosen is None and not self.classes:
             return table
         counts = np.bincount(self["label"] + 1, minlength=self.num_classes + 1)[1:]
         return table.set_column(3, "count", pa.array(counts[as_numpy(table["label"])]))
@@ -158,10 +186,10 @@ class View:
     def fingerprint(self) -> str:
         weights = f", with the weights {self.weights}" if self.weights else ""
         labels = f", with the labels {self._digest('label')}" if "label" in self.added else ""
-        if self.rows is None:
+        if self.chosen is None:
             return f"all samples{weights}{labels}"
-        rows = np.ascontiguousarray(self.rows, "<i8")
-        return f"{len(self)} samples ({xxh3_64_hexdigest(rows.data)}){weights}{labels}"
+        rows = self.chosen.digest if isinstance(self.chosen, MarkedRows) else digest_of_rows([self.chosen])
+        return f"{len(self)} samples ({rows}){weights}{labels}"
 
     def used_columns(self) -> dict[str, str]:
         """A digest of each added column that a plan over this view has used."""
@@ -170,8 +198,8 @@ class View:
     def taken(self, rows: Integers) -> "View":
         """These of our rows, in that order."""
         stored = self.stored(rows)
-        whole = len(stored) == len(self.release.index) and bool((np.diff(stored) == 1).all())
-        return replace(self, rows=None if whole else stored, added={n: c.take(rows) for n, c in self.added.items()})
+        whole = len(stored) == self.release.samples and bool((np.diff(stored) == 1).all())
+        return replace(self, chosen=None if whole else stored, added={n: c.take(rows) for n, c in self.added.items()})
 
     def _use(self, column: str) -> pa.Array:
         self._used.add(column)
@@ -191,4 +219,4 @@ class View:
 
     @cached_property
     def _stored_names(self) -> list[str]:
-        return list(self.release.index.table.column_names)
+        return list(self.release.schema.names)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from shardfeed.samplers.streamed.plan import StreamedPlan
+
 from .planner import Share
 
 _looks = iter(range(20))  # a look takes a tenth of a second, and a scheduler may be made after the first evaluation
@@ -43,6 +45,9 @@ def known_to_accelerate(share: Share) -> Iterator[Progress]:
 
 def _remainder(share: Share) -> int:
     """-1 unless the padding is the end of the step, which is all that Accelerate can cut off."""
+    if isinstance(plan := share.plan, StreamedPlan):  # which would read all ranks' parts of the index
+        width = plan.places // len(plan)
+        return -1 if plan.valid_count is None else plan.valid_count % width * (plan.valid_count < plan.places)
     steps = [share.plan.step(len(share.plan) - 1, rank, share.world_size) for rank in range(share.world_size)]
     if any("valid" not in step.extras or step.layout.shape for step in steps):
         return -1

@@ -7,19 +7,20 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.plan import Plan
 from shardfeed.samplers.randomness import Integers
+from shardfeed.samplers.streamed.plan import streams_of
 from shardfeed.shards.cache import fetcher
 from shardfeed.shards.cache.ledger import BYTES_AN_ENTRY, LEDGER_BYTES
-from shardfeed.shards.cache.schedule import Failure, Schedule, visits
+from shardfeed.shards.cache.schedule import Failure, Schedule, Visits, visits
 from shardfeed.shards.cache.settings import CacheSettings
 from shardfeed.shards.cache.units import Units
 from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.format.found import Found
 from shardfeed.shards.reader import Members
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.retry import GaveUpError
@@ -32,7 +33,8 @@ from .planner import Share
 from .watchdog import Watchdog
 
 # Read-ahead beyond the window: enough to hide a bucket's latency, if the cache has the room.
-_AHEAD_UNITS = 16
+_AHEAD_BLOCKS = 16
+_STEPS_AT_ONCE = 256
 _RESTARTS = 3
 _FRESH = 5.0  # seconds
 _log = logging.getLogger("shardfeed")
@@ -48,6 +50,7 @@ class CacheClient:
         self._watchdog, self._admitted = watchdog, False  # whether the cache has had room for our windows
         self._failure: Failure | None = None
         self._fields: list[str] = []
+        self._units, self._visits = Units(release, []), list[Visits]()
         self._warned: set[str] = set()
         self._passes = self._deaths = 0
         self._child: Child | None = None
@@ -58,13 +61,12 @@ class CacheClient:
         self._complete = False
         self._ready: float = math.inf
 
-    def use(self, fields: list[str]) -> None:
+    def use(self, fields: list[str], piece: int | None) -> None:
         """Progressive training reads other fields from some epoch on."""
         if fields != self._fields:
             self.close()
-            self._fields = fields
-            for name in ("_units", "_unit_size"):
-                vars(self).pop(name, None)
+        if (fields, piece) != (self._fields, self._units.piece):
+            self._fields, self._units = fields, Units(self._release, fields, piece)
 
     def check(self, share: Share) -> None:
         size = self._settings.size
@@ -74,8 +76,8 @@ class CacheClient:
                 "Raise cache_size, or lower window."
             )
 
-    def begin(self, share: Share, rows: Callable[[int], Integers], start: int, depth: int) -> None:
-        """`rows(step)` are the release's rows that this rank reads in a step."""
+    def begin(self, share: Share, start: int, depth: int) -> None:
+        """If the pass uses the cache, each stretch's `visits` must then be given to `expect`."""
         self._passes, self._deaths, self._failure = self._passes + 1, 0, None
         plan, self._schedule, self._ready = share.plan, None, math.inf
         if not self._wanted(plan):
@@ -86,23 +88,45 @@ class CacheClient:
                     "Dataset if it fits a local disk, or else window= to the sampler.",
                 )
             return
-        windows = self._windows(share)
-        by_step = [np.unique(self._units.of_row[rows(step)]) for step in range(start, len(plan))]
-        units, firsts, lasts = visits(by_step, start, plan.window.steps if plan.window and windows else math.inf)
-        ahead = _AHEAD_UNITS * self._unit_size if windows else math.inf
+        windows, block = self._windows(share), self._block_size
+        ahead = _AHEAD_BLOCKS * block if windows else math.inf
         self._size = self._settings.size or self._temporary_size(sum(windows.values()) + ahead)
         if windows:  # ranks that share the cache must leave each other room
-            ahead = min(ahead, max((self._size / local_ranks() - sum(windows.values())), 0) + 2 * self._unit_size)
-        self._advise(plan, units, windows)
-        self._complete = self._units.sizes[np.unique(units)].sum() == self._units.sizes.sum() < 0.9 * self._size
-        self._schedule = Schedule(self._passes, units, firsts, lasts, start, depth, windows, ahead)
+            ahead = min(ahead, max((self._size / local_ranks() - sum(windows.values())), 0) + 2 * block)
+        self._schedule, self._visits = Schedule(self._passes, start, depth, windows, ahead), []
         self._done = self._ready = start
+        self._complete = False
         self._send_schedule()
 
-    def located(self, members: Members, field: str, rows: Integers) -> Members:
+    def visits(self, plan: Plan, steps: range, rows: Callable[[int], Integers]) -> Visits | None:
+        """`rows(step)` are the release's rows that this rank reads in a step. Any thread may call this."""
+        if not (schedule := self._schedule):
+            return None
+        units, by_step = self._units, list[Integers]()
+        for first in range(0, len(steps), _STEPS_AT_ONCE):
+            some = [rows(step) for step in steps[first : first + _STEPS_AT_ONCE]]
+            found = units.of(self._release.find(np.concatenate(some)))
+            by_step += map(np.unique, np.split(found, np.cumsum(list(map(len, some)))[:-1]))
+        stay = plan.window.steps if plan.window and schedule.windows else math.inf
+        visited, firsts, lasts = visits(by_step, steps.start, stay)
+        end = steps.stop if steps.stop < len(plan) else math.inf
+        if math.isfinite(end) and math.isfinite(stay):  # the next stretch may go on with those that came late
+            lasts = np.where(firsts + stay >= end, np.minimum(firsts + int(stay), len(plan) - 1), lasts)
+        return Visits.of(units.listed(visited), firsts, lasts, end, self._block_size if units.piece else None)
+
+    def expect(self, plan: Plan, stretch: Visits | None) -> None:
+        if not (stretch and self._schedule):
+            return
+        if not self._visits:
+            self._look_at_first(plan, stretch, self._schedule)
+        self._visits = [*(each for each in self._visits if each.lasts.max(initial=-1) >= self._done), stretch]
+        if self._child:
+            self._child.send(stretch)
+
+    def located(self, members: Members, field: str, found: Found) -> Members:
         if not self._schedule or not self._folder or field not in self._fields:
             return members
-        return replace(members, cached=self._units.places(self._folder, field, rows))
+        return replace(members, cached=self._units.places(self._folder, field, found))
 
     def holds_all(self, fields: list[str]) -> bool:
         """Whether this pass leaves all of these fields in the cache."""
@@ -142,13 +166,9 @@ class CacheClient:
             self._temporary.remove()
         self._child = self._temporary = self._folder = self._schedule = None
 
-    @cached_property
-    def _units(self) -> Units:
-        return Units(self._release, self._fields)
-
-    @cached_property
-    def _unit_size(self) -> int:
-        return int(np.quantile(self._units.sizes, 0.9)) + BYTES_AN_ENTRY * len(self._fields)
+    @property
+    def _block_size(self) -> int:
+        return self._units.block_size + BYTES_AN_ENTRY * len(self._fields)
 
     def _wanted(self, plan: Plan) -> bool:
         store = self._release.store
@@ -162,14 +182,14 @@ class CacheClient:
         plan, rank, world_size = share.plan, share.rank, share.world_size
         if not plan.window or not self._release.store.serves_ranges:
             return {}
-        used, streams = int(self._units.sizes.sum()), plan.window.streams
-        window = min(plan.window.size * used // int(self._release.block_sizes.sum()), used // streams)
-        ours = range(rank * streams // world_size, -(-(rank + 1) * streams // world_size))
-        name = f"{self._release.manifest.release_id} {self._fields} {plan.rows.shape} {plan.rows.flat[:8]}"
-        return {f"{name} {stream}": window + 3 * self._unit_size + LEDGER_BYTES // len(ours) for stream in ours}
+        streams, stored = plan.window.streams, sum(shard.size for shard in self._release.manifest.shards)
+        used = self._units.total_size
+        window, ours = min(plan.window.size * used // stored, used // streams), streams_of(rank, world_size, streams)
+        name = f"{self._release.manifest.release_id} {self._fields} {plan.name}"
+        return {f"{name} {stream}": window + 3 * self._block_size + LEDGER_BYTES // len(ours) for stream in ours}
 
     def _temporary_size(self, wanted: float) -> int:
-        everything = int(self._units.sizes.sum()) + len(self._units.sizes) * BYTES_AN_ENTRY * len(self._fields)
+        everything = self._units.total_size + self._units.count * BYTES_AN_ENTRY * len(self._fields)
         room = shutil.disk_usage(temporary_folder()).free // 2 // local_ranks()
         if math.isfinite(wanted) and min(wanted, everything) > 2 * room:
             raise ShardfeedError(
@@ -178,8 +198,18 @@ class CacheClient:
             )
         return int(wanted if math.isfinite(wanted) else min(everything + LEDGER_BYTES, room))
 
-    def _advise(self, plan: Plan, units: Integers, windows: dict[str, int]) -> None:
-        needed = int(self._units.sizes[np.unique(units)].sum())
+    def _look_at_first(self, plan: Plan, stretch: Visits, schedule: Schedule) -> None:
+        """The pass's other stretches are taken to be like it."""
+        units = stretch.units
+        distinct = np.unique(units.shard_numbers << 32 | units.firsts, return_index=True)[1]
+        needed = sum(int(sizes[distinct].sum()) for sizes in units.sizes.values())
+        if math.isfinite(stretch.end):
+            needed = min(int(needed * len(plan) / (stretch.end - schedule.start)), self._units.total_size)
+        else:
+            self._complete = needed == self._units.total_size < 0.9 * self._size
+        self._advise(plan, needed, schedule.windows)
+
+    def _advise(self, plan: Plan, needed: int, windows: dict[str, int]) -> None:
         if needed <= self._size:
             return
         sizes = f"An epoch reads from {format_size(needed)}, but the cache holds {format_size(self._size)}."
@@ -195,7 +225,7 @@ class CacheClient:
                 f"{sizes} The rest is fetched sample by sample, again in every epoch. "
                 "Raise cache_size, or pass window= to the sampler to fetch whole blocks once an epoch.",
             )
-        elif plan.rows.size < len(plan.columns) / 2:
+        elif plan.places < len(plan.columns) / 2:
             self._warn(
                 "sparse plan",
                 f"{sizes} The plan uses less than half of the blocks that it fetches, so over the epochs each byte is "
@@ -206,8 +236,9 @@ class CacheClient:
         if not self._child:
             self._folder = self._folder or self._make_folder()
             self._child = Child(fetcher.serve)
-            self._child.send((self._release, self._fields, self._folder, self._size, bool(self._temporary)))
-        self._child.send(self._schedule)
+            self._child.send((self._release.store, self._folder, self._size, bool(self._temporary)))
+        for message in (self._schedule, *self._visits):
+            self._child.send(message)
 
     def _make_folder(self) -> str:
         if self._settings.folder:
@@ -225,9 +256,7 @@ class CacheClient:
             self._child, self._deaths = None, self._deaths + 1
             if self._deaths <= _RESTARTS:
                 _log.warning(f"{message}. It is being started again.")
-                rest = schedule.lasts >= self._done
-                arrays = schedule.units[rest], schedule.firsts[rest], schedule.lasts[rest]
-                self._schedule = replace(schedule, units=arrays[0], firsts=arrays[1], lasts=arrays[2], start=self._done)
+                self._schedule = replace(schedule, start=self._done)
                 self._send_schedule()
             else:
                 _log.warning(f"{message}. This epoch goes on without it, which is slower.")

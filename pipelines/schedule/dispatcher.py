@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +14,11 @@ from shardfeed.pipelines.data.view import View
 from shardfeed.pipelines.workers.stats import Costs
 from shardfeed.samplers.plan import Step
 from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.cache.schedule import Visits
 from shardfeed.shards.reader import UnreadableError
 
 from .cache_client import CacheClient
+from .lookahead import Lookahead
 from .planner import Share
 from .pool import Job, Pool
 from .replacer import Replacer
@@ -51,22 +55,31 @@ class Dispatcher:
         if start or any(each.share is not share for each in self._submitted.values()):
             self._discard()
         self._made.clear()  # they name the cache of the pass before
-        self.cache.begin(share, lambda n: self._rows_read(share.step(n)), start, self.pool.capacity)
-        for number in range(start, len(share.plan)):
-            self.watchdog.expect(share.epoch, number)
-            if (share.epoch, number) not in self._submitted:
-                began = time.perf_counter()
-                self.cache.ready(number, wait=True)
-                self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
-                self._fill(share, number, None)
-            batch = self._take(share, number)
-            self.cache.done(number + 1)
-            self._fill(share, number + 1, following(number))  # before the trainer leaves us for its own work
-            yield batch
+        self.cache.begin(share, start, self.pool.capacity)
+        prepare, expect = partial(self._prepare, share), partial(self.cache.expect, share.plan)
+        with closing(Lookahead(share.plan, start, prepare, expect)) as stretches:
+            for number in range(start, len(share.plan)):
+                self.watchdog.expect(share.epoch, number)
+                stretches.wait_for(number, self.watchdog.check_timeout)
+                if (share.epoch, number) not in self._submitted:
+                    began = time.perf_counter()
+                    self.cache.ready(number, wait=True)
+                    self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
+                    self._fill(share, stretches, number, None)
+                batch = self._take(share, number)
+                self.cache.done(number + 1)
+                self._fill(share, stretches, number + 1, following(number))  # before the trainer does its own work
+                stretches.reached(number)
+                yield batch
 
-    def _fill(self, share: Share, first: int, following: Share | None) -> None:
+    def _prepare(self, share: Share, steps: range) -> Visits | None:
+        share.step(steps.start)  # a streamed plan makes the whole stretch
+        return self.cache.visits(share.plan, steps, lambda number: self._rows_read(share.step(number)))
+
+    def _fill(self, share: Share, stretches: Lookahead[Visits | None], first: int, following: Share | None) -> None:
+        stretches.has(first)  # so that the cache hears of the next stretch as soon as it is planned
         for number in range(first + len(self._submitted), first + self.pool.capacity):
-            if number < len(share.plan) and self.cache.ready(number, wait=False):
+            if number < len(share.plan) and stretches.has(number) and self.cache.ready(number, wait=False):
                 self._submit(share, number)
             elif following and 0 <= number - len(share.plan) < len(following.plan) and self._may_begin(following):
                 self._submit(following, number - len(share.plan))
@@ -80,7 +93,7 @@ class Dispatcher:
     def _submit(self, share: Share, number: int) -> None:
         if (share.epoch, number) not in self._made:
             steps, samples = {}, 0
-            for each in range(number, len(share.plan))[:_STEPS_AT_ONCE]:
+            for each in range(number, share.plan.stretch(number).stop)[:_STEPS_AT_ONCE]:
                 if samples < _SAMPLES_AT_ONCE:
                     steps[each] = share.step(each)
                     samples += len(steps[each].rows)

@@ -78,7 +78,7 @@ class Pipeline:
 
     def check(self, planner: Planner, share: Share) -> None:
         """Raise if the caches lack the room, and say once what the plan leaves out."""
-        self._cache.use(list(share.fields))
+        self._cache.use(list(share.fields), share.plan.window.piece if share.plan.window else None)
         self._cache.check(share)
         if self._prepared is planner:
             return
@@ -88,6 +88,8 @@ class Pipeline:
         for reason, count in share.plan.left_out.items():
             name = type(planner.sampler).__name__
             _log.warning(f"{name} never shows {count:,} of {len(view):,} samples: those {reason}.")
+        for warning in share.plan.warnings:
+            _log.warning(warning)
 
     def batches(self, planner: Planner, share: Share, start: int) -> Iterator[Batch]:
         steps, view, pool, settings = len(share.plan), planner.view, self._pool, self._settings

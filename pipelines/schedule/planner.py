@@ -8,8 +8,11 @@ from dataclasses import is_dataclass, replace
 from typing import Any, NamedTuple
 
 from shardfeed.pipelines.data.view import View
+from shardfeed.pipelines.data.whole_index import whole_index
 from shardfeed.pipelines.workers.runner import Stages
 from shardfeed.samplers.plan import Plan, Sampler, Step, UsersSteps
+from shardfeed.samplers.sequential import SequentialSampler
+from shardfeed.samplers.streamed.plan import StreamedPlan
 from shardfeed.samplers.weights import as_floats
 from shardfeed.shards.errors import ShardfeedError, listed
 
@@ -103,10 +106,14 @@ class Planner:
         return (share.rank, share.world_size) == self._ranks()
 
     def _plan(self, epoch: int, rank: int, world_size: int) -> None:
+        if not getattr(self.sampler, "window", None) and not isinstance(self.sampler, SequentialSampler):
+            whole_index(self.view.release)  # first, since it says what the plan will cost
         if isinstance(self.sampler, UsersSteps):
             plan = self.sampler.plan_for(self.view, self._seed, epoch, rank, world_size)
         else:
             plan = self.sampler.plan(self.view, self._seed, epoch, world_size)
+        if not isinstance(plan, StreamedPlan):
+            whole_index(self.view.release)
         self._shares[epoch] = self._share(plan, epoch, rank, world_size)
 
     def _share(self, plan: Plan, epoch: int, rank: int, world_size: int) -> Share:

@@ -24,7 +24,7 @@ class Replacer:
     unreadable: set[int] = field(default_factory=set)  # rows of the view
 
     def use(self, view: View) -> None:
-        if view.rows is not self.view.rows or view.release is not self.view.release:
+        if view.chosen is not self.view.chosen or view.release is not self.view.release:
             self.unreadable = set()  # they will be found again, under their new rows
         self.view = view
 
@@ -36,7 +36,7 @@ class Replacer:
             ) from None
         for place, key, reason in error.samples:
             rows = np.array([each[place] for each in (step.rows, *step.field_rows.values())])
-            row = int(rows[self.view.release.index.keys(self.view.stored(rows)).index(key)])
+            row = int(rows[self.view.find(rows).keys().index(key)])
             if row not in self.unreadable:
                 self.unreadable.add(row)
                 if len(self.unreadable) > self.limit:
@@ -60,10 +60,9 @@ class Replacer:
     def _without_unreadable(self, rows: Integers, step: Step, key: int) -> Integers:
         rows, unreadable = rows.copy(), list(self.unreadable)
         for place in np.flatnonzero(np.isin(rows, unreadable)):
-            owners = self.view["group"] if self.view["group"][rows[place]] >= 0 else self.view["label"]
-            candidates = np.setdiff1d(np.flatnonzero(owners == owners[rows[place]]), unreadable, assume_unique=True)
+            candidates = self._others_of(int(rows[place]), unreadable)
             if len(candidates) == 0:
-                [name] = self.view.release.index.keys(self.view.stored(rows[place : place + 1]))
+                [name] = self.view.find(rows[place : place + 1]).keys()
                 raise ShardfeedError(
                     f"Sample {name} is unreadable, and its identity has no other to take its place. "
                     "Restore the shard, or leave the sample out with data.select(...)."
@@ -72,3 +71,15 @@ class Replacer:
             candidates = unused if len(unused) else candidates
             rows[place] = candidates[bits(derive(key, int(step.layout.places[place])), candidates).argmin()]
         return rows
+
+    def _others_of(self, row: int, unreadable: list[int]) -> Integers:
+        """The sound rows of its group, or else of its identity. In a large release, its shard's if there are any."""
+        view = self.view
+        column = "group" if view.values("group", np.array([row]))[0] >= 0 else "label"
+        [owner] = view.values(column, np.array([row]))
+        if view.plan_version >= 3 and view.by_shard:
+            shard = np.searchsorted(view.by_shard.bounds, row, side="right") - 1
+            near = np.arange(*view.by_shard.bounds[shard : shard + 2])
+            if len(others := np.setdiff1d(near[view.values(column, near) == owner], unreadable, assume_unique=True)):
+                return others
+        return np.setdiff1d(np.flatnonzero(view[column] == owner), unreadable, assume_unique=True)

@@ -16,6 +16,7 @@ from shardfeed.pipelines.data.view import View
 from shardfeed.pipelines.workers.task import Lookups, Part, TaskGroup
 from shardfeed.samplers.plan import Layout, Step
 from shardfeed.samplers.randomness import Integers
+from shardfeed.shards.format.found import Found
 from shardfeed.shards.reader import Members
 
 from .cache_client import CacheClient
@@ -54,11 +55,11 @@ class Tasks:
         return TaskGroup(share.epoch, parts, self._look_up(step, reads, elsewhere, bounds[:-1], apart))
 
     def _look_up(self, step: Step, reads: Reads, elsewhere: Reads, starts: list[int], apart: list[str]) -> Lookups:
-        rows, kinds = self.view.stored(step.rows), self.view.kinds
-        keys = self.view.release.index.packed_keys(rows)
+        rows, kinds = self.view.find(step.rows), self.view.kinds
+        keys = rows.packed_keys()
         found = Lookups({"key": keys}, {}, {}, {}, {})
         for entry, (name, wanted) in (reads | elsewhere).items():
-            kind, own = KINDS[kinds[name]], rows if wanted is step.rows else self.view.stored(wanted.clip(0))
+            kind, own = KINDS[kinds[name]], rows if wanted is step.rows else self.view.find(wanted.clip(0))
             members = self.view.release.locate(name, own, keys if own is rows else None)
             found.members[entry] = members = self.cache.located(members, name, own)
             if entry in elsewhere or step.layout.blank is not None:
@@ -72,7 +73,7 @@ class Tasks:
             elif isinstance(kind, Spatial):  # it follows the first picture, even if that is not read
                 found.sizes[entry] = self._sizes(next(iter(pictures_of(kinds)), name), rows)
             if self.decoded and isinstance(kind, Image):
-                found.decoded[entry] = self.decoded.places(self.view, name, own)
+                found.decoded[entry] = self.decoded.places(self.view, name, own.rows)
         for name in ("identity", "label", *self.columns):
             found.entries[name] = None if name in apart else self.view.values(name, step.rows, rows)
         return found
@@ -89,13 +90,15 @@ class Tasks:
 
     def _example(self, name: str) -> Members:
         if name not in self._examples:
-            first = np.argmax(self.view.release.index.array(f"{name}_size") >= 0)
-            self._examples[name] = self.view.release.locate(name, np.array([first]))
+            release = self.view.release
+            tables = (table for shard in range(len(release.manifest.shards)) for table in release.parts([shard]))
+            table = next(table for table in tables if table.array(f"{name}_size").max() >= 0)
+            first = table.first + np.argmax(table.array(f"{name}_size") >= 0)
+            self._examples[name] = release.locate(name, release.find(np.array([first])))
         return self._examples[name]
 
-    def _sizes(self, name: str, rows: Integers) -> Integers:
-        column = self.view.release.index.array
-        return np.stack([column(f"{name}_height")[rows], column(f"{name}_width")[rows]], axis=1)
+    def _sizes(self, name: str, found: Found) -> Integers:
+        return np.stack([found.array(f"{name}_height"), found.array(f"{name}_width")], axis=1)
 
 
 def _joined(steps: list[Step]) -> Step:

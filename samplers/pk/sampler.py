@@ -14,14 +14,16 @@ from shardfeed.samplers.pk.variety import Varied
 from shardfeed.samplers.plan import Columns, Plan
 from shardfeed.samplers.randomness import Integers, derive, uniform
 from shardfeed.samplers.some_rows import SomeRows
+from shardfeed.samplers.streamed.survey import Survey
 from shardfeed.samplers.weights import checked_weights, weights_setting
-from shardfeed.samplers.window import NarrowWindowError, Windowing
+from shardfeed.samplers.window import SPREAD, NarrowWindowError, Windowing
 from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 from shardfeed.shards.system.sizes import format_size
 
 from .separate import separate
 from .spread import most_steps, spread
+from .streamed import Shape, StreamedTuples, tuples_of_parts
 from .tuples import Pools
 
 
@@ -85,6 +87,8 @@ class PKSampler:
         }
 
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
+        if streamed := self._streamed(columns, derive(seed, epoch, "streamed"), world_size):
+            return streamed
         labels, odds = columns["label"], self._odds(columns)
         if labels.max() < 0:
             raise ShardfeedError(
@@ -96,9 +100,30 @@ class PKSampler:
         named = SomeRows(columns, np.flatnonzero(labels >= 0))
         return named.widened(self._plan(named, odds, seed, epoch, world_size), "without an identity")
 
+    def _streamed(self, columns: Columns, key: int, world_size: int) -> Plan | None:
+        windowing, width = Windowing.of(self.window, self.streams, world_size), self.p * world_size
+        among = width if self.distinct == "global" else self.p  # the tuples that must differ in their identities
+        if not windowing or self.cover != "samples" or self.weights is not None or width // among % windowing.streams:
+            return None
+        if (self.spread_over and self.spread_over not in columns) or not (survey := Survey.of(columns, windowing)):
+            return None
+        self._check_run_length(columns)
+        shape = Shape(among, self.k, width, self.other_sample_for, self.spread_over)
+        if not (tuples := tuples_of_parts(survey, shape)) or not (steps := self.batches or sum(tuples) // width):
+            return None
+        batch, rows = width // windowing.streams, sum(survey.counts)
+        if not (group_rows := survey.group_rows(batch / self.k, rows // windowing.streams)):
+            return None
+        probes = np.concatenate([probe for own in survey.probes for probe in own])
+        runs_held = survey.held / SPREAD * len(np.unique(columns.values("run", probes))) / len(probes)
+        self._check_window(columns, windowing, windowing.size * batch / runs_held)
+        return StreamedTuples(survey, shape, tuples, steps, group_rows, key)
+
     def _plan(self, columns: Columns, odds: Floats | None, seed: int, epoch: int, world_size: int) -> Plan:
         labels, windowing = columns["label"], Windowing.of(self.window, self.streams, world_size)
-        pools = Pools.of_runs(labels, self._runs(columns), self.k) if windowing else Pools.of_identities(labels, self.k)
+        if windowing:
+            self._check_run_length(columns)
+        pools = Pools.of_runs(labels, columns["run"], self.k) if windowing else Pools.of_identities(labels, self.k)
         tuples = pools.tuples_of_identities()
         # An identity appears at most once in a part: the global step, or with distinct="rank" a rank's batch.
         parts_a_step = 1 if self.distinct == "global" else world_size
@@ -131,7 +156,9 @@ class PKSampler:
 
         key, window = derive(seed, epoch, "spread"), None
         if windowing:
-            self._check_window(columns, windowing, len(pools.sizes), world_size)
+            size = int(columns.block_sizes[counts_of(columns["block"], len(columns.block_sizes)) > 0].sum())
+            needed = min(self.p * world_size / len(pools.sizes), 1) * size / windowing.streams
+            self._check_window(columns, windowing, needed)
             blocks = columns["block"][pools.homes][sources]
             if columns.mixture or reweighted:  # what a weight repeats would meet itself within one visit to its block
                 blocks = blocks + counting_within(offered)[1][taking] // tuples[owners] * len(columns.block_sizes)
@@ -171,17 +198,14 @@ class PKSampler:
         classes = columns["label"] + 1
         return np.asarray(np.bincount(classes, weights)[1:] / np.bincount(classes)[1:].clip(1), np.float64)
 
-    def _runs(self, columns: Columns) -> Integers:
+    def _check_run_length(self, columns: Columns) -> None:
         if self.k > max(columns.run_length // 2, 1):
             raise ShardfeedError(
                 f"With a window, a tuple comes from one run, so k may be at most half the run length, which in "
                 f"{columns.name} is {columns.run_length}. Lower k, or convert again with --run-length {2 * self.k}."
             )
-        return columns["run"]
 
-    def _check_window(self, columns: Columns, windowing: Windowing, runs: int, world_size: int) -> None:
-        size = int(columns.block_sizes[counts_of(columns["block"], len(columns.block_sizes)) > 0].sum())
-        needed = min(self.p * world_size / runs, 1) * size / windowing.streams
+    def _check_window(self, columns: Columns, windowing: Windowing, needed: float) -> None:
         if windowing.size < needed:
             raise NarrowWindowError(
                 f"window={format_size(windowing.size)!r} holds too few identities of {columns.name} for p={self.p}. "

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from shardfeed.samplers.counting import counting_within, counts_of
-from shardfeed.samplers.randomness import Integers, bits, narrowed, order_by, pieces, stable_order
+from shardfeed.samplers.randomness import Integers, bits, narrowed, order_by, slices, stable_order
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Pools:
         # One sort does it: of the pool in the highest bits, then a draw, and in the lowest the row.
         shift = np.uint64(max(len(self.sizes) - 1, 1).bit_length())
         keys = np.empty(count, np.uint64)
-        for piece, rows in pieces(count):
+        for piece, rows in slices(count):
             pools = self.of_row[piece]
             keys[piece] = (
                 pools.astype(np.uint64) << np.uint64(64) - shift | bits(key, rounds[pools] * count + rows) >> shift
@@ -75,7 +75,7 @@ class Pools:
         outside the tuple as far as the pool allows. With `vary`, a pool that is gone through again is cut elsewhere.
         """
         starts, rows = np.cumsum(self.sizes) - self.sizes, np.empty((pools.size, self.k), shuffled.dtype)
-        for piece, _ in pieces(pools.size):
+        for piece, _ in slices(pools.size):
             own = pools.reshape(-1, 1)[piece]
             sizes, places = self.sizes[own], numbers.reshape(-1, 1)[piece] * self.k + np.arange(self.k)
             if vary:

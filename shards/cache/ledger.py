@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .units import Entry
+from .unit_list import Entry
 
 _SCHEMA = """
 CREATE TABLE entries (name TEXT PRIMARY KEY, size INTEGER, worth REAL, writer TEXT) WITHOUT ROWID;
@@ -59,6 +59,7 @@ class Ledger:
     def admit(self, entries: Sequence[Entry]) -> list[Entry] | None:
         """Pin the entries. Returns those that the caller must now write, or None if they do not fit."""
         with self._transaction():
+            entries = list({entry.name: entry for entry in entries}.values())  # shards may be alike
             absent = [entry for entry in entries if not self._has(entry)]
             needed = sum(entry.size + BYTES_AN_ENTRY for entry in absent)
             self._pin(entry.name for entry in entries)

@@ -1,24 +1,47 @@
 """What a pass will need from the cache, and when. This is what the trainer and the fetcher say to each other."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardfeed.shards.storage.store import Traffic
 
-Array = NDArray[Any]
+from .unit_list import Array, UnitList
+
+_MOST_PIECES_A_VISIT = 64
+
+
+@dataclass(frozen=True)
+class Visits:
+    """For a stretch of steps, in the order of their first steps. Each keeps its units from then to its last step."""
+
+    units: UnitList
+    bounds: Array  # of each visit's units in the list
+    firsts: Array
+    lasts: Array
+    end: float  # the first step that a later stretch has
+
+    @classmethod
+    def of(cls, units: UnitList, firsts: Array, lasts: Array, end: float, size: int | None) -> "Visits":
+        """With `size`, small units are visited together up to about so many bytes, which saves bookkeeping."""
+        begins = np.arange(len(firsts))
+        if size and len(begins):
+            shares = np.maximum(sum(units.sizes.values()), size // _MOST_PIECES_A_VISIT)
+            begins = np.flatnonzero(np.diff(np.cumsum(shares) // size, prepend=-1))
+            firsts, lasts = firsts[begins], np.maximum.reduceat(lasts, begins)
+        return cls(units, np.append(begins, len(units.counts)), firsts, lasts, end)
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(np.cumsum([0, *np.sum(list(self.units.sizes.values()), axis=0)])[self.bounds])
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Visits to units, in the order of their first steps. A unit is kept from a visit's first step to its last."""
+    """Begins a pass. Its `Visits` follow, stretch by stretch."""
 
     number: int  # tells the answers for one pass from those for the one before
-    units: Array
-    firsts: Array
-    lasts: Array
     start: int
     depth: int  # so many steps are in the workers' hands at a time
     windows: dict[str, int]  # for a windowed plan, the bytes that each of its streams keeps
@@ -46,7 +69,7 @@ class Progress(NamedTuple):
 
 def visits(units_by_step: list[Array], start: int, pause: float) -> tuple[Array, Array, Array]:
     """Each visit's unit, first step and last step. A unit that goes unused for over `pause` steps is visited anew."""
-    units = np.concatenate(units_by_step).astype(np.int64)
+    names, units = np.unique(np.concatenate(units_by_step), return_inverse=True)
     steps = np.repeat(np.arange(start, start + len(units_by_step)), [len(each) for each in units_by_step])
     units, steps = np.divmod(np.sort(units << 32 | steps), 1 << 32)
     begins = np.flatnonzero((np.diff(units, prepend=-1) != 0) | (np.diff(steps, prepend=0) > pause))
@@ -58,4 +81,4 @@ def visits(units_by_step: list[Array], start: int, pause: float) -> tuple[Array,
     np.maximum.at(most, units, uses)
     worthwhile = np.flatnonzero(uses * 4 > most[units])
     order = worthwhile[np.argsort(firsts[worthwhile], kind="stable")]
-    return units[order], firsts[order], lasts[order]
+    return names[units[order]], firsts[order], lasts[order]

@@ -1,60 +1,114 @@
-"""The stretches of a release that are cached as one: its blocks, or whole shards where a server has no ranges."""
+"""The rows that are cached as one: blocks, pieces of them, or whole shards where a server has no ranges."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from shardfeed.shards.cache_files import CachedPlaces, entry_name
+from shardfeed.shards.cache_files import CachedPlaces
+from shardfeed.shards.format.found import Found
+from shardfeed.shards.format.index_table import IndexTable
 from shardfeed.shards.release import Release
-from shardfeed.shards.storage.store import Span
 
-Array = NDArray[Any]
+from .unit_list import Array, UnitList
 
-
-class Entry(NamedTuple):
-    name: str
-    size: int
-    field: str
+_MOST_ROWS_SENT = 2_000_000  # for more, the fetcher maps the node's copy of the index
 
 
+@dataclass(frozen=True)
 class Units:
-    def __init__(self, release: Release, fields: Sequence[str]) -> None:
-        index, self._shards = release.index, release.manifest.shards
-        self._column = index.array
-        self._shard_bounds = index.bounds("shard")
-        kind = "block" if release.store.serves_ranges else "shard"
-        self.of_row, self._bounds = index.array(kind), index.bounds(kind)
-        self._bytes_before = {f: index.derived(f"before {f}", partial(self._sum_sizes, f)) for f in fields}
-        # Of the fields in use.
-        self.sizes: Array = np.sum([np.diff(before[self._bounds]) for before in self._bytes_before.values()], axis=0)
+    """A unit is known by its first row. `piece` cuts blocks again at each multiple of so many rows."""
 
-    def places(self, folder: str, field: str, rows: Array) -> CachedPlaces:
-        units, before = self.of_row[rows], self._bytes_before[field]
-        starts = self._bounds[units]
-        firsts = starts - self._shard_bounds[self._column("shard")[rows]]
-        return CachedPlaces(folder, firsts, self._bounds[units + 1] - starts, before[rows] - before[starts])
+    release: Release
+    fields: Sequence[str]
+    piece: int | None = None
 
-    def entries(self, unit: int) -> list[Entry]:
-        start, end = self._bounds[unit : unit + 2].tolist()
-        shard = self._column("shard")[start]
-        first = start - int(self._shard_bounds[shard])
-        return [
-            Entry(entry_name(self._shards[shard].sha256, field, first, end - start), size, field)
-            for field, before in self._bytes_before.items()
-            if (size := int(before[end] - before[start]))
-        ]
+    def of(self, found: Found) -> Array:
+        return np.asarray(found.gather(lambda table, rows: table.first + self._bounds(table, rows)[0]))
 
-    def spans(self, unit: int, field: str) -> list[Span]:
-        rows = slice(*self._bounds[unit : unit + 2])
-        path = self._shards[self._column("shard")[rows.start]].path
-        offsets, sizes = (self._column(f"{field}_{part}")[rows].tolist() for part in ("offset", "size"))
-        return [(path, offset, size) for offset, size in zip(offsets, sizes, strict=True) if size > 0]
+    def places(self, folder: str, field: str, found: Found) -> CachedPlaces:
+        def look_up(table: IndexTable, rows: Array) -> Array:
+            (starts, ends), before = self._bounds(table, rows), _bytes_before(table, field)
+            return np.stack([self._in_shard(table, starts), ends - starts, before[rows] - before[starts]], axis=1)
 
-    def _sum_sizes(self, field: str) -> Array:
-        sizes = self._column(f"{field}_size")
-        before = np.zeros(len(sizes) + 1, np.int64)
-        np.maximum(sizes, 0, out=before[1:])
+        return CachedPlaces(folder, *np.ascontiguousarray(found.gather(look_up).T))
+
+    def listed(self, units: Array) -> UnitList:
+        def look_up(table: IndexTable, rows: Array) -> Array:
+            ends = self._bounds(table, rows)[1]
+            sizes = [_bytes_before(table, field)[ends] - _bytes_before(table, field)[rows] for field in self.fields]
+            return np.stack([table.array("shard")[rows], self._in_shard(table, rows), ends - rows, *sizes], axis=1)
+
+        release = self.release
+        numbers, firsts, counts, *sizes = release.find(units).gather(look_up).T
+        column: Callable[[str], Array]
+        if counts.sum() > _MOST_ROWS_SENT and not release.in_parts:
+            starts, column = units, partial(_column, release)
+        else:
+            starts = np.cumsum(counts) - counts
+            found = release.find(np.repeat(units - starts, counts) + np.arange(counts.sum()))
+            names = [f"{field}_{part}" for field in self.fields for part in ("offset", "size")]
+            column = {name: found.array(name) for name in names}.__getitem__
+        shards = {number: release.manifest.shards[number] for number in np.unique(numbers).tolist()}
+        return UnitList(shards, numbers, firsts, counts, dict(zip(self.fields, sizes, strict=True)), starts, column)
+
+    @property
+    def total_size(self) -> int:
+        """Of the fields in use. For an index that is read in parts, this and the two below are estimates."""
+        return self._sizes[0]
+
+    @property
+    def block_size(self) -> int:
+        """Of a fairly large one."""
+        return self._sizes[1]
+
+    @property
+    def count(self) -> int:
+        return self._sizes[2] + (self.release.samples // self.piece if self.piece else 0)
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int, int]:
+        shards = self.release.manifest.shards
+        seen = sorted({0, len(shards) - 1}) if self.release.in_parts else range(len(shards))
+        tables = {id(table): table for table in self.release.parts(seen)}.values()
+        sizes = np.concatenate(
+            [
+                np.sum(
+                    [np.diff(_bytes_before(table, field)[table.bounds(self._kind)]) for field in self.fields], axis=0
+                )
+                for table in tables
+            ]
+        )
+        everything, part = sum(shard.size for shard in shards), sum(shards[number].size for number in seen)
+        return int(sizes.sum()) * everything // part, int(np.quantile(sizes, 0.9)), len(sizes) * everything // part
+
+    @property
+    def _kind(self) -> str:
+        return "block" if self.release.store.serves_ranges else "shard"
+
+    def _bounds(self, table: IndexTable, rows: Array) -> tuple[Array, Array]:
+        """Of these rows' units."""
+        numbers, bounds = table.array(self._kind), table.bounds(self._kind)
+        places = numbers[rows] - numbers[0]
+        starts, ends = bounds[places], bounds[places + 1]
+        if not self.piece or self._kind == "shard":
+            return starts, ends
+        cuts = rows - (table.first + rows) % self.piece
+        return np.maximum(starts, cuts), np.minimum(ends, cuts + self.piece)
+
+    def _in_shard(self, table: IndexTable, rows: Array) -> Array:
+        return np.asarray(table.first + rows - self.release.shard_bounds[table.array("shard")[rows]])
+
+
+def _column(release: Release, name: str) -> Array:
+    return release.index.array(name)
+
+
+def _bytes_before(table: IndexTable, field: str) -> Array:
+    def summed() -> Array:
+        before = np.zeros(len(table) + 1, np.int64)
+        np.maximum(table.array(f"{field}_size"), 0, out=before[1:])
         return np.cumsum(before, out=before)
+
+    return table.derived(f"before {field}", summed)

@@ -1,7 +1,7 @@
 """The index's columns: their types, how runs and blocks follow from the stored order, and their canonical digest."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,21 @@ def member_columns(fields: Iterable[str]) -> dict[str, pa.DataType]:
     return {f"{field}_{part}": kind for field in fields for part, kind in MEMBER_COLUMNS.items()}
 
 
+def schema_of(user_columns: Mapping[str, pa.DataType], fields: Iterable[str]) -> pa.Schema:
+    return pa.schema({**SAMPLE_COLUMNS, **user_columns, **member_columns(fields)})
+
+
 def as_numpy(column: pa.ChunkedArray | pa.Array, null: object = -1) -> NDArray[Any]:
     values: NDArray[Any] = (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
     return values
+
+
+def key_order(keys: pa.ChunkedArray | pa.Array) -> NDArray[np.int64]:
+    """The order that sorts keys: by the part's name that some begin with, and then by their number."""
+    if not pc.any(pc.match_substring_regex(keys, r"\d{10}$")).as_py():
+        return as_numpy(pc.sort_indices(keys)).astype(np.int64)
+    parts = pa.table({"name": pc.ascii_rtrim(keys, "0123456789"), "length": pc.binary_length(keys), "key": keys})
+    return as_numpy(pc.sort_indices(parts, [(name, "ascending") for name in parts.column_names])).astype(np.int64)
 
 
 def stretch_starts(table: pa.Table) -> NDArray[np.bool_]:

@@ -13,7 +13,7 @@ from .fields import Field
 
 FORMAT = 1
 # The entries of "requires" that this version can read.
-GZIPPED_MEMBERS, SHARD_URLS = FEATURES = ("gzipped-members", "shard-urls")
+GZIPPED_MEMBERS, INDEX_FILES, SHARD_URLS = FEATURES = ("gzipped-members", "index-files", "shard-urls")
 # Any later kind of field is a required feature, since a reader that did not know it would load it as a plain array.
 _FIRST_KINDS = {"image", "events", "depth", "mask", "boxes", "intrinsics", "extrinsics"}
 _FIRST_KINDS |= {"array", "text", "json", "integer", "bytes"}
@@ -26,6 +26,10 @@ SKIPPED = "skipped.jsonl"
 SUMS = "SHA256SUMS"
 WIDS, CROISSANT, CARD = PUBLISHED = ("shardindex.json", "croissant.json", "README.md")
 SHARD_PATH = re.compile(r"shards/\d{6,}\.tar")
+INDEX_PATH = re.compile(r"index/\d{6,}\.parquet")  # with the feature "index-files", in place of index.parquet
+
+# From so many samples on, an index can be read in parts, and plans are made so. Plan version 3 depends on the number.
+LARGE = 1_000_000
 
 DEFAULT_MAX_RECORD_SIZE = 256_000_000
 
@@ -51,6 +55,24 @@ class Shard(StoredFile):
 
 
 @dataclass(frozen=True)
+class Footer:
+    """The end of a Parquet file of the index, which has a row group for each of so many shards."""
+
+    size: int
+    sha256: str
+    shards: int
+
+
+@dataclass(frozen=True)
+class PartDigests:
+    """By these, one shard's rows of a large index are checked without the others."""
+
+    footers: list[Footer]  # of each file of the index
+    rows: list[str]  # the table digest of each shard's
+    identities: str  # the table digest of those
+
+
+@dataclass(frozen=True)
 class Manifest:
     release_id: str
     counts: dict[str, int]
@@ -63,6 +85,15 @@ class Manifest:
     shards: list[Shard]
     requires: list[str] = field(default_factory=list)
     published: dict[str, str] | None = None  # what the user told `shardfeed publish`
+    index_parts: PartDigests | None = None
+
+    @property
+    def large(self) -> bool:
+        return is_large(self.counts["samples"])
+
+    @property
+    def index_files(self) -> list[StoredFile]:
+        return [file for file in self.files if file.path == INDEX or INDEX_PATH.fullmatch(file.path)]
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -95,6 +126,8 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         content = {"format": FORMAT, "requires": self.requires, **asdict(self), "digest": _BLANK.decode()}
+        if self.index_parts is None:
+            del content["index_parts"]
         head, _, tail = (json.dumps(content, indent=1) + "\n").encode().rpartition(_BLANK)
         return head + hashlib.sha256(head + _BLANK + tail).hexdigest().encode() + tail
 
@@ -122,8 +155,11 @@ class Manifest:
                 shards=[Shard(s["path"], s["size"], s["sha256"], s["samples"]) for s in content["shards"]],
                 requires=content["requires"],
                 published=content["published"],
+                index_parts=_part_digests(content.get("index_parts")),
             )
-            manifest.file(INDEX), manifest.file(IDENTITIES)
+            manifest.file(IDENTITIES)
+            if not _has_an_index(manifest):
+                raise damaged
             # Caches name their files after these.
             digests = [manifest.release_id, *(file.sha256 for file in (*manifest.files, *manifest.shards))]
             if not all(map(_SHA256.fullmatch, digests)) or not all(map(_FIELD_NAME.fullmatch, manifest.fields)):
@@ -133,17 +169,37 @@ class Manifest:
         return manifest
 
 
-def required_features(fields: Mapping[str, Field], shards: Sequence[Shard]) -> list[str]:
+def is_large(samples: int) -> bool:
+    return samples >= LARGE
+
+
+def required_features(fields: Mapping[str, Field], shards: Sequence[Shard], files: Sequence[StoredFile]) -> list[str]:
     features = {_KIND_FEATURE + field.kind for field in fields.values() if field.kind not in _FIRST_KINDS}
     if any(extension.endswith(".gz") for field in fields.values() for extension in field.extensions):
         features.add(GZIPPED_MEMBERS)
     if any("://" in shard.path for shard in shards):
         features.add(SHARD_URLS)
+    if all(file.path != INDEX for file in files):
+        features.add(INDEX_FILES)
     return sorted(features)
 
 
 def shard_path(number: int) -> str:
     return f"shards/{number:06d}.tar"
+
+
+def _part_digests(entry: dict[str, Any] | None) -> PartDigests | None:
+    if entry is None:
+        return None
+    return PartDigests([Footer(**footer) for footer in entry["footers"]], entry["rows"], entry["identities"])
+
+
+def _has_an_index(manifest: Manifest) -> bool:
+    files, parts = manifest.index_files, manifest.index_parts
+    if parts is None:
+        return bool(files)
+    shards = sum(footer.shards for footer in parts.footers)
+    return len(parts.footers) == len(files) and shards == len(parts.rows) == len(manifest.shards)
 
 
 def _check_readable(content: dict[str, Any], where: str) -> None:

@@ -4,9 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 
-import pyarrow as pa
-
-from . import index
 from .fields import Field
 from .manifest import Shard
 
@@ -14,15 +11,15 @@ _DEFINED_IN_FORMAT = 1
 
 
 def compute_id(
-    shards: Sequence[Shard], fields: Mapping[str, Field], row_digests: Sequence[str], identities: pa.Table, classes: int
+    shards: Sequence[Shard], fields: Mapping[str, Field], row_digests: Sequence[str], identities: str, classes: int
 ) -> str:
-    """`row_digests` has `index.digest` of each shard's rows."""
+    """`row_digests` has `index.digest` of each shard's rows, and `identities` is that of their table."""
     content = {
         "format": _DEFINED_IN_FORMAT,
         "shards": [shard.sha256 for shard in shards],
         "fields": {name: [field.kind, field.dtype, field.extensions] for name, field in fields.items()},
         "index": list(row_digests),
-        "identities": index.digest(identities),
+        "identities": identities,
         "classes": classes,
     }
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -1,10 +1,8 @@
 """Turning written shards into a release: the index, the identities and, last, the manifest."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +13,10 @@ from shardfeed.shards.errors import ShardfeedError
 
 from . import index
 from .fields import Field
-from .manifest import IDENTITIES, INDEX, MANIFEST, SKIPPED, Manifest, Shard, StoredFile, required_features
+from .index_writer import Create, described, write_index
+from .manifest import IDENTITIES, MANIFEST, SKIPPED, Manifest, PartDigests, Shard, required_features
 from .release_id import compute_id
 from .writer import WrittenShard, merge_field
-
-Create = Callable[[str], AbstractContextManager[IO[bytes]]]
 
 _SKIPPED_IN_MANIFEST = 100
 
@@ -61,29 +58,24 @@ def seal(
     identities = _label_identities(_summed(tally), names)
     members = index.member_columns(fields)
     users = {name: kind for name, kind in columns.items() if name not in index.SAMPLE_COLUMNS and name not in members}
-    schema = pa.schema(index.SAMPLE_COLUMNS | users | members)
+    schema = index.schema_of(users, fields)
     numbering = _Numbering(schema, identities, run_length, block_size)
-    row_digests = []
-    with create(INDEX) as file:
-        with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False) as parquet:
-            for part in written():
-                rows = numbering.complete(part)
-                row_digests.append(index.digest(rows))
-                parquet.write_table(rows)
-        files = [_describe(INDEX, file)]
+    samples = sum(shard.samples for shard in shards)
+    stored = write_index(create, schema, map(numbering.complete, written()), len(shards), samples)
+    files, identities_digest = stored.files, index.digest(identities)
     with create(IDENTITIES) as file:
         pq.write_table(identities, file, compression="zstd")
-        files.append(_describe(IDENTITIES, file))
+        files.append(described(IDENTITIES, file))
     if skipped:
         with create(SKIPPED) as file:
             file.writelines(json.dumps(entry).encode() + b"\n" for entry in skipped)
-            files.append(_describe(SKIPPED, file))
+            files.append(described(SKIPPED, file))
 
     classes = len(identities) if classes is None else classes
     manifest = Manifest(
-        release_id=compute_id(shards, fields, row_digests, identities, classes),
+        release_id=compute_id(shards, fields, stored.row_digests, identities_digest, classes),
         counts={
-            "samples": sum(shard.samples for shard in shards),
+            "samples": samples,
             "identities": len(identities),
             "classes": classes,
             "groups": len(groups),
@@ -96,7 +88,8 @@ def seal(
         skipped=list(skipped[:_SKIPPED_IN_MANIFEST]),
         files=files,
         shards=shards,
-        requires=required_features(fields, shards),
+        requires=required_features(fields, shards, files),
+        index_parts=PartDigests(stored.footers, stored.row_digests, identities_digest) if stored.footers else None,
     )
     with create(MANIFEST) as file:
         file.write(manifest.to_bytes())
@@ -150,11 +143,3 @@ def _label_identities(tally: pa.Table, names: pa.Table | None) -> pa.Table:
         known = names.take(pc.index_in(tally["identity"], names["identity"].combine_chunks()))
         name, labels = known["name"], known["label"] if "label" in known.column_names else labels
     return pa.table([tally["identity"], labels, name, tally["count"]], index.IDENTITY_SCHEMA)
-
-
-def _describe(path: str, file: IO[bytes]) -> StoredFile:
-    digest = hashlib.sha256()
-    file.seek(0)
-    while chunk := file.read(1 << 20):
-        digest.update(chunk)
-    return StoredFile(path, file.tell(), digest.hexdigest())

@@ -11,7 +11,7 @@ from .store import Address, Store
 class RoutedStore(SeveralStores):
     """`routes` has the store for each start of a shard's path. `own` has the release's `tables`, and takes writes."""
 
-    def __init__(self, own: Store, routes: Mapping[str, Store], tables: tuple[str, ...]) -> None:
+    def __init__(self, own: Store, routes: Mapping[str, Store], tables: frozenset[str]) -> None:
         super().__init__([own, *routes.values()])
         self._own, self._tables = self._stores[0], tables
         self._routes = dict(zip(routes, self._stores[1:], strict=True))

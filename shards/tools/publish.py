@@ -9,6 +9,7 @@ from shardfeed.shards.format.manifest import (
     CARD,
     CROISSANT,
     INDEX,
+    INDEX_FILES,
     MANIFEST,
     PUBLISHED,
     SUMS,
@@ -22,6 +23,7 @@ _CROISSANT_TERMS = ["citeAs", "column", "equivalentProperty", "extract", "field"
 _CROISSANT_TERMS += ["fileSet", "format", "includes", "isLiveDataset", "jsonPath", "key", "md5", "parentField", "path"]
 _CROISSANT_TERMS += ["recordSet", "references", "regex", "repeated", "replace", "samplingRate", "separator", "source"]
 _CROISSANT_TERMS += ["subField", "transform"]
+_PARQUET = "application/x-parquet"
 _CROISSANT_TYPES = {"string": "sc:Text", "int64": "sc:Integer", "double": "sc:Float", "bool": "sc:Boolean"}
 
 
@@ -58,11 +60,14 @@ def _croissant(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:
         return {"@type": "cr:FileObject", "@id": name, "name": name, "encodingFormat": media_type, **place}
 
     def field(name: str, kind: str) -> dict[str, Any]:
-        source = {"fileObject": {"@id": "index"}, "extract": {"column": name}}
+        source = {"fileSet" if several else "fileObject": {"@id": "index"}, "extract": {"column": name}}
         return {"@type": "cr:Field", "@id": f"samples/{name}", "dataType": _CROISSANT_TYPES[kind], "source": source}
 
     columns = {"key": "string", "source_key": "string"}
     columns |= {"identity": "int64", "label": "int64"} if manifest.counts["identities"] else {}
+    several = INDEX_FILES in manifest.requires
+    file_set = {"@type": "cr:FileSet", "@id": "index", "name": "index", "encodingFormat": _PARQUET}
+    file_set["includes"] = "index/*.parquet"
     named = {"citation": "citeAs", "date": "datePublished"}
     return {
         "@context": context,
@@ -72,7 +77,7 @@ def _croissant(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:
         **{named.get(name, name): value for name, value in facts.items()},
         "identifier": f"shardfeed:{manifest.release_id}",
         "distribution": [
-            file_object("index", manifest.file(INDEX), "application/x-parquet"),
+            file_set if several else file_object("index", manifest.file(INDEX), _PARQUET),
             *(file_object(f"shard-{n}", shard, "application/x-tar") for n, shard in enumerate(manifest.shards)),
         ],
         "recordSet": [

@@ -87,19 +87,20 @@ def fault_of(store: Store, file: StoredFile, every_byte: bool) -> str | None:
 def _damaged_samples(release: Release, shard: int) -> list[str] | None:
     """None if the index cannot be read either."""
     try:
-        rows = np.arange(*release.index.bounds("shard")[shard : shard + 2])
+        rows = np.arange(*release.shard_bounds[shard : shard + 2])
+        keys = release.find(rows).keys()
     except ShardfeedError:
         return None
     try:
         return sorted({key for field in release.manifest.fields for key in _bad_members(release, field, rows, shard)})
     except MissingError:
-        return release.index.keys(rows)
+        return keys
 
 
 def _bad_members(release: Release, field: str, rows: np.typing.NDArray[np.int64], shard: int) -> Iterator[str]:
-    rows, path = rows[release.index.array(f"{field}_size")[rows] >= 0], release.manifest.shards[shard].path
+    rows, path = rows[release.find(rows).array(f"{field}_size") >= 0], release.manifest.shards[shard].path
     for start in range(0, len(rows), _SPANS_AT_ONCE):
-        members = release.locate(field, rows[start : start + _SPANS_AT_ONCE])
+        members = release.locate(field, release.find(rows[start : start + _SPANS_AT_ONCE]))
         spans = [(path, *span) for span in zip(members.offsets.tolist(), members.sizes.tolist(), strict=True)]
         for key, data, checksum in zip(members.keys, release.store.read_spans(spans), members.checksums, strict=True):
             if xxh3_64_intdigest(data) != checksum:

@@ -1,10 +1,12 @@
 import numpy as np
 
+from shardfeed.samplers.plan import PLAN_VERSION
+
 
 class Columns:
     """An index made of arrays."""
 
-    name, mixture = "the set", None
+    name, mixture, by_shard, plan_version = "the set", None, None, PLAN_VERSION
 
     def __init__(self, **columns):
         self.columns = {name: np.asarray(values) for name, values in columns.items()}
@@ -14,6 +16,12 @@ class Columns:
 
     def __getitem__(self, name):
         return self.columns[name]
+
+    def values(self, name, rows):
+        return self.columns[name][rows] if name in self.columns else np.full(len(rows), -1)
+
+    def stored(self, rows):
+        return rows
 
 
 def with_sizes(sizes):
@@ -30,6 +38,14 @@ def stored(sizes, run_length=8, block_rows=40, seed=0):
     run = np.repeat(np.arange(len(runs)), lengths)
     columns = Columns(label=labels[run], run=run, block=blocks[run])
     columns.run_length, columns.block_sizes = run_length, np.bincount(blocks[run]) * 1000
+    return columns
+
+
+def sorted_by_class(sizes, block_rows):
+    """As adopted shards that were packed from class folders are."""
+    rows = np.arange(sum(sizes))
+    columns = Columns(label=np.repeat(np.arange(len(sizes)), sizes), block=rows // block_rows)
+    columns.run_length, columns.block_sizes = 32, np.bincount(columns["block"]) * 1000
     return columns
 
 

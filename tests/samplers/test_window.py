@@ -1,24 +1,32 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, strategies as st
 
 import shardfeed as sf
-from tests.samplers.columns import stored
+from tests.samplers.columns import sorted_by_class, stored
 
 LONG_TAIL = np.maximum(np.random.default_rng(0).lognormal(2.5, 1, 1500).astype(int), 1)
 
 
 def held_bytes(columns, plan):
-    """The most that any stream must keep, and how often a block is fetched on average."""
-    peak = fetches = 0
-    for stream in np.split(columns["block"][plan.rows], plan.window.streams, axis=1):
-        change = np.zeros(len(plan) + 1)
-        for block in np.unique(stream):
-            steps = np.flatnonzero((stream == block).any(axis=1))
-            change[[steps[0], steps[-1] + 1]] += [columns.block_sizes[block], -columns.block_sizes[block]]
-            fetches += 1
-        peak = max(peak, change.cumsum().max())
-    return peak, fetches / len(columns.block_sizes)
+    """The most that any stream must keep, and how often a block, or a piece of one, is fetched on average."""
+    units = columns["block"] + np.arange(len(columns)) // (plan.window.piece or len(columns))
+    sizes, peak, fetches = np.bincount(units) * 1000, 0, 0
+    for stream in np.split(units[plan.rows], plan.window.streams, axis=1):
+        steps, used = np.indices(stream.shape)[0], np.unique(stream)
+        firsts, lasts = np.full(len(sizes), len(plan)), np.zeros(len(sizes), int)
+        np.minimum.at(firsts, stream, steps), np.maximum.at(lasts, stream, steps)
+        change = np.bincount(firsts[used], sizes[used], len(plan) + 1)
+        change -= np.bincount(lasts[used] + 1, sizes[used], len(plan) + 1)
+        peak, fetches = max(peak, change.cumsum().max()), fetches + len(used)
+    return peak, fetches / np.count_nonzero(sizes)
+
+
+def classes_a_batch(columns, plan, ranks=1):
+    batches = [columns["label"][plan.step(n, rank, ranks).rows] for n in range(len(plan)) for rank in range(ranks)]
+    return np.mean([len(set(labels)) for labels in batches])
 
 
 @pytest.mark.parametrize(
@@ -29,11 +37,57 @@ def test_each_block_is_fetched_once_and_the_window_holds(sampler):
     plans = [sampler.plan(columns, 0, epoch, 4) for epoch in range(3)]
     for plan in plans:
         peak, fetches = held_bytes(columns, plan)
-        assert 1.2e6 < peak < 2e6 + 3 * 150_000 and fetches < 1.03
+        assert 1e6 < peak < 2e6 + 3 * 150_000 and fetches < 1.03
         assert plan.coverage.samples > 0.99 * len(columns) and len(plan) == len(plans[0])
         assert np.mean([len(set(step)) for step in columns["block"][plan.rows[:, :32]]]) > 5
-    first_streams = [set(columns["block"][plan.rows[:, :32]].flat) for plan in plans]
+    first_streams = [set(plan.rows[:, :32].flat) for plan in plans]
     assert len(first_streams[0] & first_streams[1]) < len(first_streams[0]) / 2
+
+
+LAYOUTS = {
+    "runs of 20": lambda: stored([20] * 3856, run_length=32, block_rows=128),
+    "large classes": lambda: stored([100] * 1000, run_length=32, block_rows=18),
+    "sorted by class": lambda: sorted_by_class([100] * 1000, block_rows=18),
+}
+
+
+@pytest.mark.parametrize("ranks", [1, 4])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_windowed_shuffle_mixes_classes_as_a_global_one_does_in_any_layout(layout, ranks):
+    columns = LAYOUTS[layout]()
+    sampler = sf.ShuffleSampler(64, window=len(columns) * 1000 // 50)
+    best = classes_a_batch(columns, sf.ShuffleSampler(64).plan(columns, 0, 0, ranks), ranks)
+    plan = sampler.plan(columns, 0, 0, ranks)
+    assert classes_a_batch(columns, plan, ranks) > 0.93 * best and plan.window.piece > 2 and not plan.warnings
+    peak, fetches = held_bytes(columns, plan)
+    assert peak < sampler.window and fetches < 1.01 and plan.coverage.repeats == 0
+    columns.plan_version = 2
+    assert classes_a_batch(columns, sampler.plan(columns, 0, 0, ranks), ranks) < 0.85 * best
+
+
+def test_windowed_buckets_mix_classes_too():
+    columns = stored([20] * 2000, run_length=32, block_rows=128)
+    columns.columns |= {"image_height": np.full(len(columns), 64), "image_width": 64 + 32 * (columns["label"] % 2)}
+    found = [
+        classes_a_batch(columns, sf.BucketSampler(64 * 64 * 64, sizes=64, window=window).plan(columns, 0, 0, 1))
+        for window in (None, "2MB")
+    ]
+    assert found[1] > 0.93 * found[0]
+
+
+@pytest.mark.parametrize("sizes", [[1] * 20_000, [10_000] * 2], ids=["no class twice", "two classes, scattered"])
+def test_blocks_stay_whole_where_classes_do_not_clump(sizes):
+    plan = sf.ShuffleSampler(64, window="500kB").plan(stored(sizes, run_length=1), 0, 0, 1)
+    assert plan.window.piece is None and not plan.warnings
+
+
+def test_a_window_too_small_to_mix_is_warned_of(crowd, caplog):
+    sf.Loader(crowd, sf.ShuffleSampler(64, window="400kB"), workers=0)
+    [warning] = caplog.messages
+    assert "--run-length 1" in warning
+    caplog.clear()
+    sf.Loader(crowd, sf.ShuffleSampler(64, window=re.search("Raise window to (.*) or more", warning)[1]), workers=0)
+    assert not caplog.messages
 
 
 @given(

@@ -296,4 +296,4 @@ def test_the_ragged_samplers_fetch_each_byte_about_once(proxy, crowd_url, crowd_
         loaders = (sf.Loader(data, sampler, stages, workers=0, rank=rank, world_size=2) for data in (remote, crowd))
         assert_same_batches(*map(list, loaders))
     assert proxy.sent(".tar") < 1.1 * sum(path.stat().st_size for path in crowd_path.glob("shards/*"))
-    assert proxy.requests(".tar") < len(crowd) / 10
+    assert proxy.requests(".tar") < len(crowd) / (1.5 if isinstance(sampler, sf.BucketSampler) else 10)  # in pieces

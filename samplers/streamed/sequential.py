@@ -1,0 +1,47 @@
+"""Rows in stored order."""
+
+import numpy as np
+
+from shardfeed.samplers.plan import ByShard, Columns, Layout, Step
+
+from .plan import StreamedPlan
+from .survey import LARGEST_GROUP
+
+_MOST_SHARDS = 32  # that a rank reads from in one stretch
+
+
+class StreamedSequence(StreamedPlan):
+    """The first `count` rows in steps of `width`. The last step starts at the row `last`, and is `padded` or short."""
+
+    def __init__(
+        self, columns: Columns, by_shard: ByShard, count: int, width: int, last: int, padded: bool, digest: str | None
+    ) -> None:
+        self._by_shard, self._width, self._last, self._padded = by_shard, width, last, padded
+        shards, steps, self._count = np.count_nonzero(np.diff(by_shard.bounds)), -(-count // width), count
+        rows_a_shard, stored_a_shard = len(columns) / shards, by_shard.stored_counts.mean()
+        # On many ranks, each step is in another shard.
+        stretch_steps = min(_MOST_SHARDS, LARGEST_GROUP / stored_a_shard) * max(rows_a_shard / width, 1)
+        places = steps * width if padded else count
+        name = f"sequence {count} {width}"
+        super().__init__(columns, name, steps, int(stretch_steps), places, valid_count=count, digest=digest)
+
+    def step(self, number: int, rank: int, world_size: int) -> Step:
+        steps = self.stretch(number)
+        self._kept((steps, rank, world_size), lambda: self._hold(steps, rank, world_size))
+        return self._step(number, rank, world_size)
+
+    def samples_of(self, rank: int, world_size: int) -> int:
+        ends = [len(self._step(number, rank, world_size).rows) for number in range(len(self))[-2:]]
+        return (len(self) - len(ends)) * self._width // world_size + sum(ends)
+
+    def _step(self, number: int, rank: int, world_size: int) -> Step:
+        start, end = number * self._width, min((number + 1) * self._width, self._last)
+        if number == len(self) - 1:
+            start, end = self._last, self._last + self._width if self._padded else self._count
+        places = np.arange(rank * (end - start) // world_size, (rank + 1) * (end - start) // world_size)
+        rows = np.minimum(start + places, self._count - 1)
+        return Step(rows, Layout(places, places), {"valid": start + places < self._count})
+
+    def _hold(self, steps: range, rank: int, world_size: int) -> object:
+        rows = np.concatenate([self._step(number, rank, world_size).rows for number in steps])
+        return self._by_shard.hold(np.unique(np.searchsorted(self._by_shard.bounds, rows, side="right") - 1).tolist())

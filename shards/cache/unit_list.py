@@ -1,0 +1,47 @@
+"""Some units of the cache, with all that the process that fetches them needs to know. It never reads the index."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from shardfeed.shards.cache_files import entry_name
+from shardfeed.shards.format.manifest import Shard
+from shardfeed.shards.storage.store import Span
+
+Array = NDArray[Any]
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    field: str
+    unit: int = 0  # its place in a list
+
+
+@dataclass(frozen=True)
+class UnitList:
+    """The arrays have an entry for each unit."""
+
+    shards: Mapping[int, Shard]
+    shard_numbers: Array
+    firsts: Array  # its first sample, counted within its shard
+    counts: Array
+    sizes: dict[str, Array]  # by field
+    starts: Array  # where its rows are in `column`
+    column: Callable[[str], Array]  # for the members' offsets and sizes
+
+    def entries(self, unit: int) -> list[Entry]:
+        sha256, first, count = self.shards[self.shard_numbers[unit]].sha256, self.firsts[unit], self.counts[unit]
+        return [
+            Entry(entry_name(sha256, field, first, count), size, field, unit)
+            for field, sizes in self.sizes.items()
+            if (size := int(sizes[unit]))
+        ]
+
+    def spans(self, entry: Entry) -> list[Span]:
+        path, start = self.shards[self.shard_numbers[entry.unit]].path, self.starts[entry.unit]
+        rows = slice(start, start + self.counts[entry.unit])
+        offsets, sizes = (self.column(f"{entry.field}_{part}")[rows].tolist() for part in ("offset", "size"))
+        return [(path, offset, size) for offset, size in zip(offsets, sizes, strict=True) if size > 0]

@@ -1,0 +1,68 @@
+"""Writing the index: one Parquet file, or for very many shards several, with a row group for each shard."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from . import index
+from .manifest import INDEX, Footer, StoredFile, is_large
+
+Create = Callable[[str], AbstractContextManager[IO[bytes]]]
+
+# A reader needs a file's whole footer, which takes about 2 kB a shard.
+MOST_SHARDS_IN_ONE_FILE = 4096
+SHARDS_A_FILE = 32
+
+
+class StoredIndex(NamedTuple):
+    files: list[StoredFile]
+    footers: list[Footer]  # only of a large index
+    row_digests: list[str]
+
+
+def write_index(
+    create: Create, schema: pa.Schema, tables: Iterator[pa.Table], shards: int, samples: int
+) -> StoredIndex:
+    """`tables` gives the rows of each of the shards."""
+    stored, large = StoredIndex([], [], []), is_large(samples)
+    for path, count in index_paths(shards, samples).items():
+        with create(path) as file:
+            options = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": large}
+            with pq.ParquetWriter(file, schema, **options) as parquet:
+                for rows in islice(tables, count):
+                    stored.row_digests.append(index.digest(rows))
+                    parquet.write_table(rows, row_group_size=len(rows))
+            if large:
+                stored.footers.append(_footer(file, count))
+            stored.files.append(described(path, file))
+    return stored
+
+
+def index_paths(shards: int, samples: int) -> dict[str, int]:
+    """The index's files, and how many shards each has the rows of."""
+    if not is_large(samples) or shards <= MOST_SHARDS_IN_ONE_FILE:
+        return {INDEX: shards}
+    firsts = range(0, shards, SHARDS_A_FILE)
+    return {f"index/{number:06d}.parquet": min(SHARDS_A_FILE, shards - first) for number, first in enumerate(firsts)}
+
+
+def described(path: str, file: IO[bytes]) -> StoredFile:
+    digest = hashlib.sha256()
+    file.seek(0)
+    while chunk := file.read(1 << 20):
+        digest.update(chunk)
+    return StoredFile(path, file.tell(), digest.hexdigest())
+
+
+def _footer(file: IO[bytes], shards: int) -> Footer:
+    """A Parquet file ends with its metadata, the length of that in four bytes, and PAR1."""
+    file.seek(-8, os.SEEK_END)
+    size = int.from_bytes(file.read(4), "little") + 8
+    file.seek(-size, os.SEEK_END)
+    return Footer(size, hashlib.sha256(file.read(size)).hexdigest(), shards)
