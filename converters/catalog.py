@@ -1,7 +1,7 @@
 """Checking a catalog's entries, and going through them."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,13 @@ def user_columns(entries: pa.Table) -> list[str]:
     return [name for name in entries.column_names if name not in _TYPES and not name.startswith("_")]
 
 
-def key_of(ordinal: int) -> str:
-    """A sample's key is its place in the source, so it stays the same under any seed, shard size or selection."""
-    return f"{ordinal:09d}"
+def keys_of(ordinals: Iterable[int], total: int) -> list[str]:
+    """A sample's key is its place in the source, so it stays the same under any seed, shard size or selection.
+
+    It has nine digits, or as many as the last of `total` needs, so that keys sort as text.
+    """
+    digits = max(len(str(total - 1)), 9)
+    return [str(ordinal).zfill(digits) for ordinal in ordinals]
 
 
 def index_rows(entries: pa.Table, keys: list[str]) -> pa.Table:

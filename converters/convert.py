@@ -10,8 +10,8 @@ from typing import Literal
 from shardfeed.converters.conversion.job import Conversion
 from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.overlap import check_apart
+from shardfeed.converters.executors.choice import ExecutorName, Workplace
 from shardfeed.converters.executors.local import early_executor
-from shardfeed.converters.executors.ray import on_ray
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.labels.pattern import compiled
 from shardfeed.converters.options import RULES
@@ -20,7 +20,7 @@ from shardfeed.converters.sources.detect import open_source
 from shardfeed.converters.sources.patterns import OpenStore
 from shardfeed.converters.sources.table.parquet import ParquetSource
 from shardfeed.converters.sources.webdataset.source import WebDatasetSource
-from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+from shardfeed.shards.errors import check_choice, check_integer
 from shardfeed.shards.storage.locations import Location, StorageOptions, open_store
 from shardfeed.shards.storage.retry import Retry
 from shardfeed.shards.storage.store import Store
@@ -69,7 +69,7 @@ def convert(
     max_nesting: int = 64,
     rules: int | None = None,
     workers: int | None = None,
-    executor: Literal["local", "ray"] = "local",
+    executor: ExecutorName = "local",
     ray_address: str | None = None,
     storage_options: StorageOptions = None,
     attempts: int | None = None,
@@ -83,9 +83,7 @@ def convert(
     or as `progress` says.
     """
     check_choice("on_error", on_error, ("fail", "skip"))
-    check_choice("executor", executor, ("local", "ray"))
-    if ray_address and executor != "ray":
-        raise ShardfeedError("--ray-address is for a Ray cluster. Add --executor ray.")
+    workplace = Workplace(executor, ray_address, workers)
     reading = Reading(
         format=format,
         resolutions=sides("resolutions", resolutions),
@@ -121,8 +119,6 @@ def convert(
     )
     store_at = partial(open_store, options=storage_options, retry=Retry(attempts))
     store = store_at(out)
-    if workers is not None:
-        check_integer("workers", workers, minimum=0)
 
     if pattern:
         compiled(pattern)
@@ -132,7 +128,7 @@ def convert(
     source, inputs = opened_source(source, reading, store_at)
     inputs += [Input(store_at(classes_from))] if classes_from else []
     check_apart(store, inputs)  # before the source is listed, which can take long
-    with on_ray(ray_address, workers) if executor == "ray" else early_executor(workers) as run:
+    with workplace.ray_or(early_executor(workers)) as run:
         skip = on_error == "skip"
         conversion = _job(source, store, reading, options, run, progress, inputs, skip, overwrite, classes)
         return Converted.of(conversion.run())

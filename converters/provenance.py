@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardfeed.converters.conversion.job import Conversion
-from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.executors.local import Executor
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.options import RULES
 from shardfeed.converters.sources.patterns import OpenStore
@@ -58,7 +58,7 @@ def check_source(
     given: Location | Source | Mapping[str, Location | Source],
     open_store: OpenStore,
     image_root: str | None,
-    workers: int | None,
+    run: Executor,
     progress: bool | None,
 ) -> None:
     """Convert the source again, writing nothing, and compare every member's checksum and every column."""
@@ -75,7 +75,6 @@ def check_source(
     reading = Reading(**chosen, limits=Limits(**manifest.made["limits"]), enough=enough)
     source, _ = opened_source(given, reading, open_store)
     classes = Classes.of_release(release) if "classes_from" in recipe else None
-    run = local_executor(workers)
     tables, damage = Conversion(source, release.store, reading, options, run, progress, classes=classes).rehearse()
     rows = pa.concat_tables(tables, promote_options="default")
 

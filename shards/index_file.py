@@ -36,11 +36,15 @@ class IndexFile:
             first += footer.shards
         return files
 
-    def check(self, store: Store) -> None:
-        """Raise unless the rows of all its shards have their digests."""
-        reader, shards = IndexReader(), range(self.first_shard, self.first_shard + len(self.digests))
-        for _ in reader.read(store, [(self, shard) for shard in shards]):
-            pass
+    @property
+    def shards(self) -> range:
+        return range(self.first_shard, self.first_shard + len(self.digests))
+
+
+def check_part(store: Store, file: IndexFile) -> None:
+    """Raise unless the rows of all the file's shards have their digests."""
+    for _ in IndexReader().read(store, [(file, shard) for shard in file.shards]):
+        pass
 
 
 class IndexReader:

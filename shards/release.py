@@ -27,7 +27,7 @@ from shardfeed.shards.storage.store import CLAIM, Store
 from shardfeed.shards.system.node_folder import NodeFolder
 
 from .errors import DataError, ShardfeedError
-from .index_file import IndexFile, IndexReader
+from .index_file import IndexFile, IndexReader, check_part
 from .reader import MemberReader, Members
 
 _RECENT_PARTS = 16
@@ -149,7 +149,7 @@ class Release:
     def check_id(self, check_files: Callable[[list[IndexFile]], object] | None = None) -> None:
         """Raise unless the manifest and the tables hash to the stated id. No shard is read.
 
-        `check_files` may take over `IndexFile.check` for the files of a large index.
+        `check_files` may take over `check_part` for the files of a large index.
         """
         if not (self.in_parts and (parts := self.manifest.index_parts)):
             return self._check_computed_id(self._row_digests(self.index), self._identities_digest())
@@ -157,7 +157,7 @@ class Release:
             check_files(self._index_files)
         else:
             for file in self._index_files:
-                file.check(self.store)
+                check_part(self.store, file)
         return self._check_computed_id(parts.rows, self._identities_digest())
 
     def insist_on_id(self, expected: str) -> None:

@@ -51,6 +51,8 @@ MaxPixels = Annotated[int, typer.Option(min=1, help="A larger image is a bad rec
 MaxRecordSize = Annotated[str, typer.Option(metavar="SIZE", help="A larger sample is a bad record.")]
 MaxNesting = Annotated[int, typer.Option(min=1, help="A deeper pickle or JSON value is a bad record.")]
 Workers = Annotated[int | None, typer.Option(min=0, help="Processes.  [default: one a core]")]
+Executor = Annotated[Literal["local", "ray"], typer.Option(help="Where the shards are worked on.")]
+RayAddress = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Such as auto or HOST:6379.")]
 Attempts = Annotated[
     int | None, typer.Option(min=1, help="For a read or write that meets a fault.  [default: for 10 minutes]")
 ]

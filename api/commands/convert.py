@@ -14,6 +14,7 @@ from .arguments import (
     ClassesFrom,
     Columns,
     DottedNames,
+    Executor,
     IdentityFrom,
     JsonOption,
     Kinds,
@@ -25,6 +26,7 @@ from .arguments import (
     OutArgument,
     Overwrite,
     Pattern,
+    RayAddress,
     ReleaseArgument,
     Rules,
     RunLength,
@@ -82,8 +84,8 @@ def convert(
     max_nesting: MaxNesting = 64,
     rules: Rules = None,
     workers: Workers = None,
-    executor: Annotated[Literal["local", "ray"], typer.Option(help="Where the shards are written.")] = "local",
-    ray_address: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Such as auto or HOST:6379.")] = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     attempts: Attempts = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
@@ -164,6 +166,8 @@ def index(
     max_nesting: MaxNesting = 64,
     rules: Rules = None,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     attempts: Attempts = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
@@ -179,6 +183,7 @@ def index(
       shardfeed index faces/
     """
     same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
+    from shardfeed.converters.executors.choice import Workplace
     from shardfeed.converters.index.adopt import index
     from shardfeed.converters.index.rebuild import rebuild_index
     from shardfeed.converters.results import Converted
@@ -186,6 +191,7 @@ def index(
     if out is None:
         if "{" in shards or shards.endswith(".tar"):
             raise typer.BadParameter("name a folder for the index after the shards")
-        return show_made(Converted.of(rebuild_index(opened(shards, storage), workers, progress=True)), as_json)
+        rebuilt = rebuild_index(opened(shards, storage), Workplace(executor, ray_address, workers), progress=True)
+        return show_made(Converted.of(rebuilt), as_json)
     same |= {"kind": kinds(kind)}
     return show_made(index(**same, storage_options=storage_options(storage), progress=True), as_json)

@@ -9,10 +9,12 @@ import typer
 from shardfeed.converters.executors.startup import start_arrow_without_pandas
 
 from .arguments import (
+    Executor,
     JsonOption,
     MovedShards,
     OutArgument,
     Overwrite,
+    RayAddress,
     ReleaseArgument,
     StorageOption,
     Workers,
@@ -45,6 +47,8 @@ def subset(
     max_samples: Annotated[int | None, typer.Option(min=1, help="Keep identities with so many or fewer.")] = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -70,6 +74,8 @@ def split(
     seed: Annotated[int, typer.Option(min=0, help="Decides who goes where.")] = 0,
     overwrite: Overwrite = False,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -98,6 +104,8 @@ def merge(
     out: OutArgument,
     overwrite: Overwrite = False,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -134,6 +142,8 @@ def remove(
     release_keys_from: Annotated[Path | None, typer.Option(metavar="FILE", help="A list of those.")] = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -172,6 +182,8 @@ def annotate(
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The table's.  [default: detected]")] = None,
     delimiter: Annotated[str | None, typer.Option(metavar="MARK", help="Between its cells, or tab.")] = None,
     overwrite: Overwrite = False,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -192,7 +204,11 @@ def copy(
     release: ReleaseArgument,
     out: OutArgument,
     overwrite: Overwrite = False,
-    workers: Annotated[int, typer.Option(min=1, help="Files at a time.")] = 4,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Files at a time.  [default: 4, or as Ray has room]")
+    ] = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     out_storage: Annotated[
         list[str] | None, typer.Option("--out-storage-option", metavar="NAME=VALUE", help="For OUT, if it differs.")

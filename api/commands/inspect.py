@@ -9,8 +9,10 @@ import typer
 from shardfeed.shards.errors import ShardfeedError
 
 from .arguments import (
+    Executor,
     JsonOption,
     MovedShards,
+    RayAddress,
     ReleaseArgument,
     StorageOption,
     Workers,
@@ -48,6 +50,8 @@ def verify(
     image_root: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where the source's paths start.")] = None,
     shards: MovedShards = None,
     workers: Workers = None,
+    executor: Executor = "local",
+    ray_address: RayAddress = None,
     storage: StorageOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -16,6 +16,7 @@ from shardfeed.converters.derived.copy import Copy
 from shardfeed.converters.derived.publish import publish as add_published_files
 from shardfeed.converters.derived.select import Keys
 from shardfeed.converters.derived.write import Deriving
+from shardfeed.converters.executors.choice import ExecutorName, Workplace
 from shardfeed.converters.options import Reading
 from shardfeed.converters.results import Converted, Removed
 from shardfeed.converters.source import Input, Source
@@ -43,12 +44,16 @@ def subset(
     max_samples: int | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
     """Make a release of the samples that meet all conditions, such as `where="image_width>=112"`."""
     parent = open_release(release, storage_options)
-    deriving = _deriving(out, storage_options, overwrite, workers, progress, identities_from)
+    deriving = _deriving(
+        out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress, identities_from
+    )
     identities = _entries(identity, identities_from)
     if identity is not None and not identities:
         raise ShardfeedError("identity names nobody, so no sample would be left. Name some, or leave it out.")
@@ -65,13 +70,17 @@ def split(
     seed: int = 0,
     overwrite: bool = False,
     workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> list[Converted]:
     """Split a release into parts that share no identity, or with `within_identities`, share out each one's samples."""
     if isinstance(outs, str | os.PathLike):
         raise ShardfeedError('split takes a place for each part, as in sf.split("faces", ["train", "val"]).')
-    places = [_deriving(out, storage_options, overwrite, workers, progress) for out in outs]
+    places = [
+        _deriving(out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress) for out in outs
+    ]
     made = operations.split(open_release(release, storage_options), places, list(fractions), within_identities, seed)
     return list(map(Converted.of, made))
 
@@ -82,6 +91,8 @@ def merge(
     *,
     overwrite: bool = False,
     workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
@@ -89,7 +100,11 @@ def merge(
     if not isinstance(releases, Mapping):
         raise ShardfeedError('merge takes releases under names, as in sf.merge({"web": "faces", "lab": "lab"}, "all").')
     parents = {name: open_release(place, storage_options) for name, place in releases.items()}
-    return Converted.of(operations.merge(parents, _deriving(out, storage_options, overwrite, workers, progress)))
+    return Converted.of(
+        operations.merge(
+            parents, _deriving(out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress)
+        )
+    )
 
 
 def remove(
@@ -106,13 +121,15 @@ def remove(
     release_keys_from: Location | None = None,
     overwrite: bool = False,
     workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Removed:
     """Make a release without some identities or samples. The result's `removed` lists those samples."""
     lists = identities_from, keys_from, release_keys_from, source_keys_from
     parent = open_release(release, storage_options)
-    deriving = _deriving(out, storage_options, overwrite, workers, progress, *lists)
+    deriving = _deriving(out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress, *lists)
     identities, *keys = map(_entries, (identity, key, release_key, source_key), lists)
     manifest, removed = operations.remove(parent, deriving, identities, Keys(*keys))
     return Removed(**vars(Converted.of(manifest)), removed=removed)
@@ -128,6 +145,8 @@ def annotate(
     encoding: str | None = None,
     delimiter: str | None = None,
     overwrite: bool = False,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
@@ -137,7 +156,7 @@ def annotate(
     """
     parent = open_release(release, storage_options)
     reading = Reading(identity_from=identity_from, encoding=encoding, delimiter=delimiter)
-    deriving = _deriving(out, storage_options, overwrite, None, progress, table)
+    deriving = _deriving(out, storage_options, overwrite, Workplace(executor, ray_address), progress, table)
     return Converted.of(Annotation(parent, deriving, Path(table).expanduser(), on, reading).run())
 
 
@@ -162,14 +181,18 @@ def copy(
     out: Location,
     *,
     overwrite: bool = False,
-    workers: int = 4,
+    workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     shards: Location | None = None,
     storage_options: StorageOptions = None,
     out_storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
     """Copy a release, checking every byte. Called again, it goes on, or mends a damaged copy."""
-    deriving = _deriving(out, out_storage_options or storage_options, overwrite, workers, progress)
+    deriving = _deriving(
+        out, out_storage_options or storage_options, overwrite, Workplace(executor, ray_address, workers), progress
+    )
     return Converted.of(Copy(open_release(release, storage_options, shards=shards), deriving).run())
 
 
@@ -202,12 +225,12 @@ def _deriving(
     out: Location,
     options: StorageOptions,
     overwrite: bool,
-    workers: int | None,
+    workplace: Workplace,
     progress: bool | None,
     *lists: Location | None,
 ) -> Deriving:
     inputs = [Input(open_store(path)) for path in lists if path]
-    return Deriving(open_store(out, options), overwrite, workers, progress, inputs)
+    return Deriving(open_store(out, options), overwrite, workplace, progress, inputs)
 
 
 def _entries(given: Several, file: Location | None = None) -> list[str]:

@@ -153,7 +153,8 @@ class Conversion(Driver):
         taken = self._catalog.entries.take(rows)
         source = narrowed(self._source, taken)
         path, ordinals = shard_path(self.first_shard + number), self.first_key + rows
-        return ShardTask(number, path, source, taken, ordinals, self._options, self._reading, self.destination)
+        total = self.first_key + len(self._catalog.entries)
+        return ShardTask(number, path, source, taken, ordinals, total, self._options, self._reading, self.destination)
 
     def _seal(self, source_digests: dict[int, int]) -> Manifest:
         damage, digest, samples, notes, fields = list(self._catalog.damage), 0, 0, [], FieldCounts()

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128
 
-from shardfeed.converters.catalog import each_entry, index_rows, key_of, user_columns
+from shardfeed.converters.catalog import each_entry, index_rows, keys_of, user_columns
 from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.receipts import Receipt
 from shardfeed.converters.notes import taking_notes
@@ -40,6 +40,7 @@ class ShardTask:
     source: Source
     entries: pa.Table
     ordinals: Integers  # which give the keys
+    total: int  # of the ordinals in all shards
     options: Options
     reading: Reading
     destination: Destination
@@ -75,7 +76,7 @@ class ShardTask:
         checker = Checker(self.reading, sizes_arrays=sizes_arrays, arrays_are_sound=sound)
         kept, damage, source_digest = np.zeros(len(self.entries), bool), [], 0
         described = [n for n in ("identity_name", "group", "position") if self._has(n)] + user_columns(self.entries)
-        keys, writer = list(map(key_of, self.ordinals.tolist())), ShardWriter(file)
+        keys, writer = keys_of(self.ordinals.tolist(), self.total), ShardWriter(file)
         # A handful at a time: alternating between the decoder and Python would drive each out of the CPU's caches.
         handful = min(max(_HANDFUL_BYTES // (pc.max(self.entries["size"]).as_py() + 1), 1), 64)
         samples = enumerate(self._read())

@@ -26,7 +26,7 @@ from shardfeed.shards.format.manifest import FORMAT, Manifest
 from shardfeed.shards.format.seal import seal
 from shardfeed.shards.release import Release
 
-from .inherit import inherited_parts, link_shards
+from .inherit import LINKS_AT_ONCE, inherited_parts, link_shards
 from .write import Deriving
 
 _log = logging.getLogger("shardfeed")
@@ -37,7 +37,7 @@ class Annotation(Driver):
 
     def __init__(self, parent: Release, deriving: Deriving, table: Path, on: str, reading: Reading) -> None:
         parent.check_id()
-        self._parent, self._progress, self._classes = parent, deriving.progress, Classes.of_release(parent)
+        self._parent, self._deriving, self._classes = parent, deriving, Classes.of_release(parent)
         ours, file = self._keys(on), _read(table, on, reading)
         self._places = _matched(ours, texts_of(file, tidy_name(on)), on, table)
         self._changes = self._from_table(file, on, reading, table)
@@ -52,7 +52,8 @@ class Annotation(Driver):
 
     def write(self, resuming: bool) -> Manifest:
         parent, destination = self._parent, self.destination
-        link_shards(parent, destination, self._progress)
+        with self._deriving.workplace.threads(LINKS_AT_ONCE) as executor:
+            link_shards(parent, destination, executor, self._deriving.progress)
         made = {
             "shardfeed": version("shardfeed"),
             "parents": [parent.manifest.release_id],

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from shardfeed.converters.conversion.job import Conversion
 from shardfeed.converters.destination.overlap import inputs_of
+from shardfeed.converters.executors.threads import thread_executor
 from shardfeed.converters.labels.assign import labelled, with_column
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.results import NothingLeftError
@@ -24,7 +25,7 @@ from shardfeed.shards.format.manifest import Manifest
 from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release
 
-from .inherit import inherited_parts, link_shards
+from .inherit import LINKS_AT_ONCE, inherited_parts, link_shards
 
 _log = logging.getLogger("shardfeed")
 
@@ -75,7 +76,7 @@ class Appending(Conversion):
         except NothingLeftError:
             self.out.delete(self.destination.prefix + part.shard.path for part in written())
             raise
-        link_shards(parent, self.destination, self._progress)
+        link_shards(parent, self.destination, thread_executor(LINKS_AT_ONCE), self._progress)
         made["limits"]["max_record_size"] = max(self._limits.max_record_size, parent.manifest.max_record_size)
         made["parents"] = [parent.manifest.release_id]
         return super()._sealed(lambda: chain(inherited_parts(parent), written()), made, damage)

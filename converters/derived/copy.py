@@ -2,7 +2,7 @@
 
 import copy
 import posixpath
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import IO
@@ -11,7 +11,7 @@ from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.contents import Contents
 from shardfeed.converters.destination.driver import Driver
 from shardfeed.converters.destination.overlap import inputs_of
-from shardfeed.converters.progress import phase
+from shardfeed.converters.progress import run_jobs
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.manifest import (
     FORMAT,
@@ -59,23 +59,25 @@ class Copy(Driver):
         release, manifest, destination = self._release, self._manifest, self.destination
         originals = {file.sha256: file.path for file in (*release.manifest.shards, *release.manifest.files)}
 
-        def copied(file: StoredFile) -> int:
-            own = replace(destination, store=copy.copy(self.out))  # stores are not shared between threads
-            copy_file(copy.copy(release.store), originals[file.sha256], own, file)
-            return getattr(file, "samples", 0)
+        files = [*manifest.shards, *manifest.files]
 
-        threads = ThreadPoolExecutor(self._deriving.workers or _AT_ONCE)
-        try:
-            with phase("Copying", manifest.counts["samples"], self._deriving.progress) as advance:
-                for samples in threads.map(copied, (*manifest.shards, *manifest.files)):
-                    advance(samples)
-        finally:
-            threads.shutdown(cancel_futures=True)
+        def job(number: int) -> Callable[[], None]:
+            store, name = release.store.locate(originals[files[number].sha256])
+            return partial(copy_file, copy.copy(store), name, with_own_store(destination), files[number])
+
+        samples = {number: getattr(file, "samples", 0) for number, file in enumerate(files)}
+        with self._deriving.workplace.threads(_AT_ONCE) as executor:
+            list(run_jobs("Copying", samples, job, executor, self._deriving.progress))
         small = {SUMS: manifest.sums()} if manifest.published else {}
         for name, content in (small | {MANIFEST: manifest.to_bytes()}).items():
             with destination.create(name) as scratch:
                 scratch.write(content)
         return manifest
+
+
+def with_own_store(destination: Destination) -> Destination:
+    """Stores are not shared between threads."""
+    return replace(destination, store=copy.copy(destination.store))
 
 
 def copy_file(source: Store, name: str, destination: Destination, file: StoredFile) -> None:

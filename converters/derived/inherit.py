@@ -1,25 +1,27 @@
 """Taking over a parent's shards as they are, for a release that only adds to them."""
 
 import copy
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
 from shardfeed.converters.destination.claim import Destination
-from shardfeed.converters.progress import phase
+from shardfeed.converters.executors.local import Executor
+from shardfeed.converters.progress import run_jobs
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format import index
 from shardfeed.shards.format.manifest import Shard, shard_path
 from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.locations import is_url
+from shardfeed.shards.storage.store import Store
 from shardfeed.shards.tools.verify import fault_of
 
-from .copy import copy_file
+from .copy import copy_file, with_own_store
 
-_AT_ONCE = 8
+LINKS_AT_ONCE = 8
 
 
 def inherited_shards(parent: Release) -> list[Shard]:
@@ -28,28 +30,26 @@ def inherited_shards(parent: Release) -> list[Shard]:
     return [shard if is_url(shard.path) else replace(shard, path=shard_path(number)) for number, shard in shards]
 
 
-def link_shards(parent: Release, destination: Destination, progress: bool | None) -> None:
+def link_shards(parent: Release, destination: Destination, executor: Executor, progress: bool | None) -> None:
     """Hard links on one disk, copies by the server in one bucket, and else checked copies."""
+    olds, news = parent.manifest.shards, inherited_shards(parent)
 
-    def link(old: Shard, new: Shard) -> int:
-        own = replace(destination, store=copy.copy(destination.store))  # stores are not shared between threads
-        store, name = copy.copy(parent.store).locate(old.path)
-        if fault := fault_of(store, replace(old, path=name), every_byte=False):
-            raise DataError(f"{store.where(name)} {fault}. Restore it, and run this again.")
-        # Under our claim, a file of this name and size can only be what an earlier run has put there.
-        if not is_url(new.path) and fault_of(own.store, replace(new, path=own.prefix + new.path), every_byte=False):
-            own.check_claim()
-            if not own.store.link(own.prefix + new.path, store, name):
-                copy_file(store, name, own, new)
-        return new.samples
+    def job(number: int) -> Callable[[], None]:
+        store, name = parent.store.locate(olds[number].path)
+        return partial(_link, copy.copy(store), name, with_own_store(destination), news[number])
 
-    threads = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        with phase("Linking", parent.manifest.counts["samples"], progress) as advance:
-            for samples in threads.map(link, parent.manifest.shards, inherited_shards(parent)):
-                advance(samples)
-    finally:
-        threads.shutdown(cancel_futures=True)
+    list(run_jobs("Linking", {number: shard.samples for number, shard in enumerate(news)}, job, executor, progress))
+
+
+def _link(store: Store, name: str, destination: Destination, new: Shard) -> None:
+    if fault := fault_of(store, replace(new, path=name), every_byte=False):
+        raise DataError(f"{store.where(name)} {fault}. Restore it, and run this again.")
+    # Under our claim, a file of this name and size can only be what an earlier run has put there.
+    path = destination.prefix + new.path
+    if not is_url(new.path) and fault_of(destination.store, replace(new, path=path), every_byte=False):
+        destination.check_claim()
+        if not destination.store.link(path, store, name):
+            copy_file(store, name, destination, new)
 
 
 def inherited_parts(parent: Release, changes: dict[str, pa.Array] | None = None) -> Iterator[WrittenShard]:

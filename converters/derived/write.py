@@ -14,7 +14,7 @@ from shardfeed.converters.destination.claim import Destination
 from shardfeed.converters.destination.driver import Driver
 from shardfeed.converters.destination.overlap import inputs_of
 from shardfeed.converters.destination.receipts import Receipt
-from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.executors.choice import Workplace
 from shardfeed.converters.options import Limits
 from shardfeed.converters.progress import run_jobs
 from shardfeed.converters.source import Input
@@ -49,7 +49,7 @@ class Deriving:
 
     out: Store
     overwrite: bool = False
-    workers: int | None = None
+    workplace: Workplace = field(default_factory=Workplace)
     progress: bool | None = False
     lists: Sequence[Input] = ()  # the files of identities or keys that the command reads
 
@@ -93,7 +93,8 @@ class Derivation(Driver):
         def job(number: int) -> Callable[[], None]:
             return _Copying.of(number, pieces[number], self._fields, destination).run
 
-        list(run_jobs("Writing", samples, job, local_executor(deriving.workers), deriving.progress))
+        with deriving.workplace.processes() as executor:
+            list(run_jobs("Writing", samples, job, executor, deriving.progress))
         manifests = [parent.manifest for parent in self._parents]
         made = {"shardfeed": version("shardfeed"), "parents": self._ids, "recipe": destination.recipe}
         if (limit := max(each.max_record_size for each in manifests)) > DEFAULT_MAX_RECORD_SIZE:

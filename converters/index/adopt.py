@@ -14,8 +14,10 @@ from shardfeed.converters.conversion.finish import FieldCounts, labels_for_seal
 from shardfeed.converters.destination.contents import tables_of
 from shardfeed.converters.destination.overlap import check_harmless
 from shardfeed.converters.destination.swap import STAGED, swap
-from shardfeed.converters.index.assemble import damage_of, scan_all, written_shards
-from shardfeed.converters.labels.assign import labelled
+from shardfeed.converters.executors.choice import ExecutorName, Workplace
+from shardfeed.converters.index.assemble import Assembly, scan_all
+from shardfeed.converters.index.scan import Scan
+from shardfeed.converters.index.spool import Spool
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.labels.doubts import warn_of_renumbering
 from shardfeed.converters.labels.pattern import compiled
@@ -25,8 +27,9 @@ from shardfeed.converters.results import AllDamagedError, Converted, DamagedSour
 from shardfeed.converters.source import Damage
 from shardfeed.converters.sources.webdataset.source import WebDatasetSource
 from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, listed
-from shardfeed.shards.format.manifest import MANIFEST, SKIPPED
+from shardfeed.shards.format.manifest import INDEX_PATH, MANIFEST, SKIPPED
 from shardfeed.shards.format.seal import seal
+from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release, manifest_if_any, read_manifest
 from shardfeed.shards.storage.locations import Location, StorageOptions, is_url, open_store
 from shardfeed.shards.storage.retry import Retry
@@ -50,6 +53,8 @@ def index(
     on_error: Literal["fail", "skip"] = "fail",
     overwrite: bool = False,
     workers: int | None = None,
+    executor: ExecutorName = "local",
+    ray_address: str | None = None,
     block_size: int | str = "2MB",
     run_length: int = 32,
     max_pixels: int = 250_000_000,
@@ -66,6 +71,7 @@ def index(
     same bucket, and else by their URLs. The options are those of `shardfeed index`, described in docs/converting.md.
     """
     check_choice("on_error", on_error, ("fail", "skip"))
+    workplace = Workplace(executor, ray_address, workers)
     layout = {"run_length": check_integer("run_length", run_length), "block_size": parse_size("block_size", block_size)}
     limits = Limits(max_pixels, parse_size("max_record_size", max_record_size), max_nesting)
     reading = Reading(
@@ -93,57 +99,68 @@ def index(
         )
     given = Classes.at(classes_from, store_at, None) if classes_from else None
 
-    catalog, scans = scan_all(source, workers, progress)
-    catalog, classes = labelled(catalog, reading, given)
-    parts = list(written_shards(catalog, scans, paths, source.text_suffixes))
-    damage = sorted([*catalog.damage, *damage_of(catalog, scans)], key=Damage.order)
-    if not parts:
-        raise AllDamagedError(damage)
-    fields = FieldCounts()
-    for part in parts:
-        fields.add(part)
-    fields.check(reading)
-    warn_of(scan.warnings for scan in scans)
-    if damage and on_error == "fail":
-        raise DamagedSourceError(damage, "Nothing was written. Add --on-error skip to index the rest.")
-
     made: dict[str, Any] = {
         "shardfeed": version("shardfeed"),
         "source": {"format": source.format},
-        "adopted": reading.to_json(),
+        "adopted": reading.to_json() | ({"classes_from": given.digest()} if given else {}),
+        "limits": asdict(limits),
     }
-    made["adopted"] |= {"classes_from": given.digest()} if given else {}
-    with store.writing():
-        _check_destination(store, source, overwrite)  # again, since reading the shards may have taken hours
-        prefix = STAGED if store.stat(MANIFEST) else ""
-        if overwrite:
-            store.delete(name for name, _ in store.list(UNFINISHED))
-        manifest = seal(
-            lambda name: store.creating(prefix + name),
-            lambda: parts,
-            **labels_for_seal(catalog, None, classes),
-            made=made | {"limits": asdict(limits)},
-            skipped=[{"key": item.key, "reason": item.reason} for item in damage],
-            **layout,
-        )
-        if prefix:
-            swap(store)
-        elif not damage:
-            store.delete([SKIPPED])
-        store.tidy()
-    if not (classes or labels):
+    with Spool[WrittenShard]() as parts:
+        with Spool[Scan]() as scans:
+            with workplace.processes() as run:
+                assembly = Assembly(source, given, paths, scan_all(source, scans, run, progress))
+            damage = _assemble(assembly, scans, parts)
+        if damage and on_error == "fail":
+            raise DamagedSourceError(damage, "Nothing was written. Add --on-error skip to index the rest.")
+        with store.writing():
+            _check_destination(store, source, overwrite)  # again, since reading the shards may have taken hours
+            prefix = STAGED if store.stat(MANIFEST) else ""
+            if overwrite:
+                store.delete(name for name, _ in store.list(UNFINISHED))
+            manifest = seal(
+                lambda name: store.creating(prefix + name),
+                lambda: parts,
+                **labels_for_seal(assembly.catalog, None, assembly.classes),
+                made=made,
+                skipped=[{"key": item.key, "reason": item.reason} for item in damage],
+                **layout,
+            )
+            if prefix:
+                swap(store)
+            elif not damage:
+                store.delete([SKIPPED])
+            store.tidy()
+    if not (assembly.classes or labels):
         warn_of_renumbering(Release(store, manifest).identities)
     return Converted.of(manifest)
 
 
+def _assemble(assembly: Assembly, scans: Spool[Scan], parts: Spool[WrittenShard]) -> list[Damage]:
+    """Fills `parts`, and returns the bad records."""
+    fields = FieldCounts()
+    for number, part in enumerate(assembly.parts(scans)):
+        parts.add(number, part)
+        fields.add(part)
+    damage = sorted(assembly.damage, key=Damage.order)
+    if not len(parts):
+        raise AllDamagedError(damage)
+    fields.check(assembly.source.reading)
+    warn_of(assembly.notes)
+    return damage
+
+
 def _check_destination(store: Store, source: WebDatasetSource, overwrite: bool) -> None:
     """The index may lie beside the shards, so only the files that it replaces must be apart from them."""
-    taken = [name for name in tables_of(manifest_if_any(store)) if store.stat(name)]
+    manifest = manifest_if_any(store)
+    taken = [name for name in tables_of(manifest) if store.stat(name)]
+    strangers = sorted({name for name, _ in store.list("index") if INDEX_PATH.fullmatch(name)} - {*taken})
+    if strangers and (manifest or not overwrite):  # else an interrupted run has left them
+        raise ShardfeedError(f"{store.where()} holds {listed(strangers, 3)}. Choose another place, or move that away.")
     check_harmless(store, taken, source.inputs())
     if store.stat(CLAIM) and not store.stat(MANIFEST):
         raise ShardfeedError(f"{store.where()} holds an unfinished conversion. Finish it, or choose another place.")
     if taken and not overwrite:
-        remedy = "pass --overwrite" if manifest_if_any(store) else "move that away"
+        remedy = "pass --overwrite" if manifest else "move that away"
         raise ShardfeedError(f"{store.where()} holds {listed(taken)}. Choose another place, or {remedy}.")
 
 

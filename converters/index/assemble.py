@@ -1,64 +1,136 @@
-"""From the scans of adopted shards to one catalog, and to their rows of the index."""
+"""From the scans of adopted shards to their rows of the index, a lot of shards at a time."""
 
+import logging
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
 
-from shardfeed.converters.catalog import index_rows, key_of
-from shardfeed.converters.executors.local import local_executor
-from shardfeed.converters.index.scan import Scan, scan_shard
+from shardfeed.converters.catalog import index_rows, keys_of
+from shardfeed.converters.executors.local import Executor
+from shardfeed.converters.labels.assign import labelled
+from shardfeed.converters.labels.classes import Classes
+from shardfeed.converters.labels.pattern import compiled
+from shardfeed.converters.notes import Notes
 from shardfeed.converters.progress import run_jobs
 from shardfeed.converters.source import Catalog, Damage
+from shardfeed.converters.sources.webdataset.shard import Listing
 from shardfeed.converters.sources.webdataset.source import WebDatasetSource
 from shardfeed.converters.watch import Watch, watching
-from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import Shard
 from shardfeed.shards.format.writer import WrittenShard
 
+from .examples import examples_of
+from .scan import Scan, scan_shard
+from .spool import Spool
 
-def scan_all(source: WebDatasetSource, workers: int | None, progress: bool | None) -> tuple[Catalog, list[Scan]]:
-    watch = Watch()
+LOT = 1 << 17  # samples
+
+
+def scan_all(source: WebDatasetSource, scans: Spool[Scan], executor: Executor, progress: bool | None) -> int:
+    """Returns the number of samples."""
+    watch, samples = Watch(), 0
     for store, name in source.shards.values():
         watch.stat(store, name)
 
     def job(number: int) -> Callable[[], Scan]:
         return partial(scan_shard, *source.shards[number], number, source.reading)
 
-    jobs = run_jobs("Checking", dict.fromkeys(source.shards, 1), job, local_executor(workers), progress, "shards")
-    scans = [scan for _, scan in sorted(watching(jobs, watch.vouch(Catalog(pa.table({})))), key=itemgetter(0))]
-    catalog = source.combined([scan.listing for scan in scans])
-    catalog.entries = catalog.entries.append_column("_row", pa.array(np.arange(len(catalog.entries))))
-    return catalog, scans
+    jobs = run_jobs("Checking", dict.fromkeys(source.shards, 1), job, executor, progress, "shards")
+    for number, scan in watching(jobs, watch.vouch(Catalog(pa.table({})))):
+        scans.add(number, scan)
+        samples += len(scan.members)
+    return samples
 
 
-def _rows_of(catalog: Catalog, scans: list[Scan]) -> Iterator[tuple[Scan, pa.Table, int, Integers]]:
-    """For each shard: its entries, the number of the first, and their rows in its scan. --pattern may drop some."""
-    listed_before, bounds = 0, np.searchsorted(as_numpy(catalog.entries["_shard"]), np.arange(len(scans) + 1)).tolist()
-    for scan, (start, end) in zip(scans, pairwise(bounds), strict=True):
-        entries = catalog.entries[start:end]
-        yield scan, entries, start, as_numpy(entries["_row"]) - listed_before
-        listed_before += len(scan.members)
+@dataclass
+class Assembly:
+    """`catalog` has every identity, but of a large source only examples of the samples."""
+
+    source: WebDatasetSource
+    given: Classes | None
+    paths: list[str]
+    samples: int
+    catalog: Catalog = field(init=False)
+    classes: Classes | None = field(init=False)
+    damage: list[Damage] = field(default_factory=list)
+    notes: list[Notes] = field(default_factory=list)
+    _keys: int = 0  # that have been given
+
+    def parts(self, scans: Spool[Scan]) -> Iterator[WrittenShard]:
+        if self.samples <= LOT:
+            lot = list(scans)
+            self.catalog, self.classes = self._labelled([scan.listing for scan in lot])
+            self.damage += self.catalog.damage
+            yield from self._parts_of(lot, self.catalog.entries, 0)
+            return
+        pattern = self.source.reading.pattern
+        examples = examples_of((scan.listing for scan in scans), compiled(pattern) if pattern else None)
+        self.catalog, self.classes = self._labelled([examples])
+        self.damage += examples.damage
+        unmatched, examples = len(self.catalog.damage) - len(examples.damage), _bare(examples)
+        for lot in _lots(scans, max(LOT, len(examples.entries))):
+            with _warnings_given():
+                catalog, _ = self._labelled([examples, *(_bare(scan.listing) for scan in lot)])
+            self.damage += catalog.damage[unmatched:]
+            yield from self._parts_of(lot, catalog.entries[len(self.catalog.entries) :], len(examples.entries))
+
+    def _labelled(self, listings: list[Listing]) -> tuple[Catalog, Classes | None]:
+        catalog = self.source.combined(listings)
+        catalog.entries = catalog.entries.append_column("_row", pa.array(np.arange(len(catalog.entries))))
+        return labelled(catalog, self.source.reading, self.given)
+
+    def _parts_of(self, lot: list[Scan], entries: pa.Table, first_row: int) -> Iterator[WrittenShard]:
+        """`entries` are those of the lot that --pattern has left. Their `_row` counts from `first_row`."""
+        firsts = first_row + np.cumsum([0, *(len(scan.members) for scan in lot)])
+        bounds = np.searchsorted(as_numpy(entries["_row"]), firsts).tolist()
+        for scan, first, (start, end) in zip(lot, firsts, pairwise(bounds), strict=False):
+            rows, path = as_numpy(entries["_row"][start:end]) - first, self.paths[len(self.notes)]
+            self.notes.append(scan.warnings)
+            self.damage += [scan.damage[row] for row in np.intersect1d(rows, list(scan.damage)).tolist()]
+            table = index_rows(entries[start:end], keys_of(range(self._keys, self._keys + len(rows)), self.samples))
+            self._keys += len(rows)
+            for name in scan.members.column_names[1:]:
+                if name in table.column_names:
+                    raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
+                table = table.append_column(name, scan.members[name].take(rows))
+            if len(table := table.take(np.flatnonzero(~np.isin(rows, list(scan.damage))))):
+                fields = scan.fields_with(self.source.text_suffixes)
+                yield WrittenShard(Shard(path, scan.size, scan.sha256, len(table)), fields, table)
 
 
-def damage_of(catalog: Catalog, scans: list[Scan]) -> Iterator[Damage]:
-    for scan, _, _, rows in _rows_of(catalog, scans):
-        yield from (scan.damage[row] for row in np.intersect1d(rows, list(scan.damage)).tolist())
+def _lots(scans: Spool[Scan], size: int) -> Iterator[list[Scan]]:
+    lot, samples = list[Scan](), 0
+    for scan in scans:
+        lot.append(scan)
+        if (samples := samples + len(scan.members)) >= size:
+            yield lot
+            lot, samples = [], 0
+    yield from [lot] if lot else []
 
 
-def written_shards(
-    catalog: Catalog, scans: list[Scan], paths: list[str], text_suffixes: set[str]
-) -> Iterator[WrittenShard]:
-    for path, (scan, entries, first, rows) in zip(paths, _rows_of(catalog, scans), strict=True):
-        table = index_rows(entries, [key_of(first + row) for row in range(len(entries))])
-        for name in scan.members.column_names[1:]:
-            if name in table.column_names:
-                raise ShardfeedError(f"The column {name!r} clashes with a column of the index. Rename it.")
-            table = table.append_column(name, scan.members[name].take(rows))
-        if len(table := table.filter(~np.isin(rows, list(scan.damage)))):
-            yield WrittenShard(Shard(path, scan.size, scan.sha256, len(table)), scan.fields_with(text_suffixes), table)
+def _bare(listing: Listing) -> Listing:
+    """Without what has been reported."""
+    return replace(listing, damage=[], strays=[], scattered=[])
+
+
+@contextmanager
+def _warnings_given() -> Iterator[None]:
+    """The examples have had them all."""
+    log, thread = logging.getLogger("shardfeed"), threading.get_ident()
+
+    def from_elsewhere(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(from_elsewhere)
+    try:
+        yield
+    finally:
+        log.removeFilter(from_elsewhere)

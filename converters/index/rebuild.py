@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardfeed.converters.catalog import identity_names
 from shardfeed.converters.destination.overlap import check_harmless
-from shardfeed.converters.executors.local import local_executor
+from shardfeed.converters.executors.choice import Workplace
 from shardfeed.converters.progress import run_jobs
 from shardfeed.converters.sources.webdataset import tars
 from shardfeed.shards.errors import DataError, ShardfeedError
@@ -27,8 +27,10 @@ from shardfeed.shards.storage.store import Store
 from shardfeed.shards.system.temporary import TemporaryFolder
 from shardfeed.shards.tools.verify import fault_of
 
+from .spool import Spool
 
-def rebuild_index(release: Release, workers: int | None, progress: bool) -> Manifest:
+
+def rebuild_index(release: Release, workplace: Workplace, progress: bool) -> Manifest:
     """Nothing is written unless the result has the release's id."""
     store, manifest = release.store, release.manifest
     if manifest.adopted:
@@ -42,22 +44,24 @@ def rebuild_index(release: Release, workers: int | None, progress: bool) -> Mani
     def job(number: int) -> Callable[[], tuple[WrittenShard, pa.Table]]:
         return partial(_scan, store, manifest.fields, manifest.columns, manifest.shards[number])
 
-    results = dict(run_jobs("Reading the shards", samples, job, local_executor(workers), progress))
-    identities = pa.concat_tables(names for _, names in results.values())
+    folder = TemporaryFolder("index")
+    scratch, identities = FolderStore(folder.path), None
     with suppress(ShardfeedError):
         identities = release.identities  # only this has the labels that a derived release inherited
-
-    folder = TemporaryFolder("index")
-    scratch = FolderStore(folder.path)
-    made = seal(
-        scratch.creating,
-        lambda: (results[number][0] for number in sorted(results)),
-        names=identities,
-        classes=manifest.counts["classes"],
-        made={},
-        skipped=[],
-        **manifest.layout,
-    )
+    with Spool[WrittenShard]() as parts, workplace.processes() as executor:
+        names = []
+        for number, (part, own_names) in run_jobs("Reading the shards", samples, job, executor, progress):
+            parts.add(number, part)
+            names += [own_names] if identities is None else []
+        made = seal(
+            scratch.creating,
+            lambda: parts,
+            names=pa.concat_tables(names) if identities is None else identities,
+            classes=manifest.counts["classes"],
+            made={},
+            skipped=[],
+            **manifest.layout,
+        )
     if made.release_id != manifest.release_id:
         raise DataError(
             f"The shards do not give this release's id. If its labels are not plain ranks, restore {IDENTITIES} first. "

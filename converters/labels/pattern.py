@@ -10,6 +10,7 @@ from shardfeed.converters.sources.listing import Rows, all_match, with_identitie
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
 
 _WHOLE = r"^-?[0-9]{1,18}$"
+_DECIMAL = r"^-?[0-9]{1,15}(\.[0-9]+)?$"
 
 
 def compiled(pattern: str) -> re.Pattern[str]:
@@ -28,7 +29,7 @@ def apply_pattern(catalog: Catalog, pattern: str) -> None:
     regex, entries = compiled(pattern), catalog.entries
     names, found, matched = list(regex.groupindex), Rows(dict.fromkeys(regex.groupindex, pa.string())), []
     for key in (key for chunk in entries["source_key"].chunks for key in chunk.to_pylist()):
-        match = regex.search(key if "/" in pattern else key.rpartition("/")[2])
+        match = _search(regex, key)
         matched.append(match is not None)
         if match:
             found.add(*(match[name] or None for name in names))
@@ -55,8 +56,23 @@ def apply_pattern(catalog: Catalog, pattern: str) -> None:
     catalog.entries = entries
 
 
+def traits_under(regex: re.Pattern[str], keys: pa.Array) -> dict[str, pa.Array]:
+    """For each of its groups, all that a key's match means for other keys'. The group "" says whether it matches."""
+    matches = [_search(regex, key) for key in keys.to_pylist()]
+    traits = {"": pa.array(["+" if match else "-" for match in matches], pa.string())}
+    for name in regex.groupindex:
+        texts = pa.array([(match and match[name]) or None for match in matches], pa.string())
+        forms = (pc.match_substring_regex(texts, form).cast(pa.string()) for form in (_WHOLE, _DECIMAL))
+        traits[name] = texts if name in ("identity", "group") else pc.binary_join_element_wise(*forms, " ")
+    return traits
+
+
+def _search(regex: re.Pattern[str], key: str) -> re.Match[str] | None:
+    return regex.search(key if "/" in regex.pattern else key.rpartition("/")[2])
+
+
 def _typed(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     """In a file's name, leading zeros only pad a number."""
     if all_match(texts, _WHOLE):
         return texts.cast(pa.int64())
-    return texts.cast(pa.float64()) if all_match(texts, r"^-?[0-9]{1,15}(\.[0-9]+)?$") else texts
+    return texts.cast(pa.float64()) if all_match(texts, _DECIMAL) else texts

@@ -128,6 +128,20 @@ def typed(name: str, values: pa.ChunkedArray, warnings: list[str]) -> pa.Chunked
     return texts
 
 
+def traits_of(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A text for each value. A column with one value of each gets from `typed` the type that all of them get."""
+    tags, texts = pc.utf8_slice_codeunits(values, 0, 1), untagged(values)
+    digits = pc.ascii_ltrim(texts, "-")
+    length, most = pc.binary_length(digits), pc.if_else(pc.starts_with(texts, "-"), str(2**63), str(2**63 - 1))
+    marks = [
+        pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(texts)), BLANKS),
+        pc.match_substring_regex(texts, r"^-?\d+$"),
+        pc.greater_equal(length, 16),
+        pc.or_(pc.greater(length, 19), pc.and_(pc.equal(length, 19), pc.greater(digits, most))),
+    ]
+    return pc.binary_join_element_wise(tags, *(mark.cast(pa.string()) for mark in marks), " ")
+
+
 def joined(tables: list[pa.Table]) -> pa.Table:
     _check_count(list({name: None for table in tables for name in table.column_names}))
     return pa.concat_tables(tables, promote_options="default")

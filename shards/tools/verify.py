@@ -1,19 +1,23 @@
 """Checking a stored release against its manifest."""
 
 import copy
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.format.manifest import MANIFEST, StoredFile
+from shardfeed.shards.index_file import IndexFile, check_part
 from shardfeed.shards.release import Release, WrongIdError
 from shardfeed.shards.storage.retry import MissingError
 from shardfeed.shards.storage.store import Store
-from shardfeed.shards.system.cores import usable_cores
+
+T = TypeVar("T")
 
 _SPANS_AT_ONCE = 256
 
@@ -29,37 +33,52 @@ class VerificationError(DataError):
         return "\n".join(["The release fails its check:", *(f"  {line}" for line in self.problems), self._advice])
 
 
-def check_files(
-    release: Release, files: list[StoredFile], every_byte: bool, advance: Callable[[int], None] | None = None
-) -> None:
-    """Check `files`, which begin with the shards, and then the id. `advance` is told of the samples done.
+Run = Callable[[str, Sequence[Callable[[], Any]], Sequence[int]], Iterable[tuple[int, Any]]]
 
+
+def _one_by_one(title: str, jobs: Sequence[Callable[[], Any]], samples: Sequence[int]) -> Iterator[tuple[int, Any]]:
+    return ((number, job()) for number, job in enumerate(jobs))
+
+
+def check_files(release: Release, files: list[StoredFile], every_byte: bool, run: Run = _one_by_one) -> None:
+    """Check `files`, which begin with the shards, and then the id.
+
+    `run(title, jobs, samples)` gives each job's number and result, in any order. A job is for so many samples.
     Raises `VerificationError` once all files have been looked at.
     """
-    manifest = release.manifest
-    problems, keys = [], []
-    threads = ThreadPoolExecutor(max(usable_cores(), 4))
-    try:
-        faults = threads.map(lambda file: fault_of(copy.copy(release.store), file, every_byte), files)
-        for number, (file, fault) in enumerate(zip(files, faults, strict=True)):
-            if fault and number < len(manifest.shards):
-                lost = _damaged_samples(release, number)
-                keys += lost or []
-                if lost is not None:
-                    fault += f"; {len(lost):,} damaged samples" + (f": {listed(lost, 8)}" if lost else "")
-            problems += [f"{file.path} {fault}"] if fault else []
-            if advance:
-                advance(getattr(file, "samples", 0))
-    finally:
-        threads.shutdown(cancel_futures=True)
+    manifest, problems, keys = release.manifest, [], []
+
+    def job(file: StoredFile) -> Callable[[], str | None]:
+        store, name = release.store.locate(file.path)
+        return partial(_with_own_store, fault_of, store, replace(file, path=name), every_byte)
+
+    faults = dict(run("Checking", list(map(job, files)), [getattr(file, "samples", 0) for file in files]))
+    for number, file in enumerate(files):
+        if (fault := faults[number]) and number < len(manifest.shards):
+            lost = _damaged_samples(release, number)
+            keys += lost or []
+            if lost is not None:
+                fault += f"; {len(lost):,} damaged samples" + (f": {listed(lost, 8)}" if lost else "")
+        problems += [f"{file.path} {fault}"] if fault else []
     if problems:
         advice = "`shardfeed copy` from a sound copy mends it. `shardfeed index RELEASE` rebuilds a lost index."
         raise VerificationError(problems, keys, advice)
+
+    def check_parts(parts: list[IndexFile]) -> None:
+        store, bounds = release.store.locate(MANIFEST)[0], release.shard_bounds
+        samples = [int(bounds[each.shards.stop] - bounds[each.shards.start]) for each in parts]
+        list(run("Checking the index", [partial(_with_own_store, check_part, store, each) for each in parts], samples))
+
     try:
-        release.check_id()
+        release.check_id(check_parts)
     except WrongIdError:
         problem = f"the content does not hash to the id in {MANIFEST}, {manifest.release_id}"
         raise VerificationError([problem], [], "It was altered. Restore the release from another copy.") from None
+
+
+def _with_own_store(job: Callable[..., T], store: Store, *arguments: Any) -> T:
+    """Stores are not shared between threads."""
+    return job(copy.copy(store), *arguments)
 
 
 def fault_of(store: Store, file: StoredFile, every_byte: bool) -> str | None:

@@ -187,4 +187,5 @@ def _take_class_folders(catalog: Catalog, entries: pa.Table, empty_folders: set[
     ]
     with_classes(catalog, entries.drop_columns("_identity").append_column("_identity", classes), empty)
     if classes.null_count:
-        catalog.warnings.append(f"{classes.null_count:,} images lie beside the class folders, and get no identity.")
+        example = quoted(entries["source_key"].filter(classes.is_null())[0].as_py())
+        catalog.warnings.append(f"Images such as {example} lie beside the class folders, and get no identity.")

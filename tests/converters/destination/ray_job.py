@@ -1,39 +1,77 @@
-"""Convert on a real Ray instance that stays on loopback, and kill the worker that first reads a sample."""
+"""Every command on a Ray cluster of three nodes that stays on loopback. A worker is killed, and later a whole node."""
 
+import json
 import os
 import signal
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 import ray
+from ray.cluster_utils import Cluster
 
 import shardfeed as sf
+from shardfeed.converters.index import assemble
 from shardfeed.converters.sources.recordio.source import RecordIOSource
 from shardfeed.shards.storage.folder import FolderStore
 
-source, killed, *outs = sys.argv[1:]
+source, notes, out = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
+scan_shard = assemble.scan_shard
+
+
+def first_time(name, text=""):
+    try:
+        with open(notes / name, "x") as file:
+            return file.write(text) >= 0
+    except FileExistsError:
+        return False
 
 
 class Dying(RecordIOSource):
     def read(self, entries):
-        try:
-            Path(killed).touch(exist_ok=False)
-        except FileExistsError:
-            return super().read(entries)
-        return os.kill(os.getpid(), signal.SIGKILL)
+        return os.kill(os.getpid(), signal.SIGKILL) if first_time("killed") else super().read(entries)
+
+
+def scan_until_the_node_dies(*arguments):
+    if first_time("doomed", ray.get_runtime_context().get_node_id()):
+        time.sleep(170)
+    return scan_shard(*arguments)
+
+
+def kill_the_doomed_node():
+    while not ((notes / "doomed").exists() and (name := (notes / "doomed").read_text())):
+        time.sleep(0.05)
+    cluster.remove_node(next(node for node in nodes if node.node_id == name), allow_graceful=False)
 
 
 # The dashboard's process would ask cloud metadata services where it runs, even with usage statistics off.
 ray._private.node.Node.start_api_server = lambda *arguments, **options: None
 with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
-    local = {"_node_ip_address": "127.0.0.1", "_temp_dir": folder, "object_store_memory": 100_000_000}
-    ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, **local)
+    each = {"node_ip_address": "127.0.0.1", "object_store_memory": 100_000_000, "num_gpus": 0}
+    checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
+    os.environ["RAY_TMPDIR"] = folder
+    cluster = Cluster()
     try:
-        for out in outs:
-            options = {"shard_size": "200kB", "block_size": "30kB", "run_length": 8}
-            sf.convert(Dying(FolderStore(source), "train.rec"), out, executor="ray", **options)
+        cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=checks, **each)
+        nodes = [cluster.add_node(num_cpus=1, **each) for _ in range(2)]
+        ray.init(cluster.address, _node_ip_address="127.0.0.1")
+        on_ray, layout = {"executor": "ray"}, {"shard_size": "200kB", "block_size": "30kB", "run_length": 8}
+        made = {"convert": sf.convert(Dying(FolderStore(source), "train.rec"), f"{out}/release", **on_ray, **layout)}
+
+        assemble.scan_shard = scan_until_the_node_dies
+        (killer := threading.Thread(target=kill_the_doomed_node, daemon=True)).start()
+        made["index"] = sf.index(f"{out}/release/shards/{{000000..000003}}.tar", f"{out}/index", **on_ray)
+        killer.join()
+
+        made["verify"] = sf.verify(f"{out}/release", against=source, **on_ray)
+        made["copy"] = sf.copy(f"{out}/release", notes / "copy", **on_ray)
+        made["subset"] = sf.subset(f"{out}/release", f"{out}/subset", min_samples=5, **on_ray)
+        ids = {command: result.release_id for command, result in made.items()}
+        (notes / "result").write_text(json.dumps(ids | {"alive": sum(node["Alive"] for node in ray.nodes())}))
     finally:
         ray.shutdown()
+        cluster.shutdown()

@@ -1,5 +1,6 @@
 """Kills, full disks, lost connections and rivals: the result is always the release that an undisturbed run gives."""
 
+import json
 import os
 import resource
 import shutil
@@ -77,12 +78,19 @@ def test_a_run_killed_three_times_ends_as_one_that_was_not(faces_source, faces_p
     assert files() == files_of(faces_path)
 
 
-def test_ray_gives_the_same_bytes_though_a_worker_is_killed(faces_source, faces_path, tmp_path, bucket, prefix):
-    outs = tmp_path / "out", f"s3://bucket/{prefix}"
+def test_a_ray_cluster_gives_the_same_though_a_worker_and_a_node_die(
+    faces_source, faces_path, tmp_path, bucket, prefix
+):
     script, variables = Path(__file__).with_name("ray_job.py"), os.environ | environment(bucket.port)
-    python(script, faces_source, tmp_path / "killed", *outs, env=variables)
+    python(script, faces_source, tmp_path, f"s3://bucket/{prefix}", env=variables)
     assert (tmp_path / "killed").exists()
-    assert files_of(tmp_path / "out") == bucket.files(prefix) == files_of(faces_path)
+    assert files_of(tmp_path / "copy") == bucket.files(f"{prefix}/release") == files_of(faces_path)
+    assert json.loads((tmp_path / "result").read_text()) == {
+        **dict.fromkeys(["convert", "verify", "copy"], sf.verify(faces_path).release_id),
+        "index": sf.index(faces_path / "shards", tmp_path / "index", workers=0).release_id,
+        "subset": sf.subset(faces_path, tmp_path / "subset", min_samples=5, workers=0).release_id,
+        "alive": 2,
+    }
 
 
 def test_a_ray_address_where_nothing_listens_fails_at_once(faces_source, tmp_path):
