@@ -8,7 +8,7 @@ from pathlib import Path
 from .harness import CHARTS
 
 NAMES = ["faces", "photos", "loaders", "lanes", "own_steps", "trainer", "memory", "bucket"]
-NAMES += ["conversion", "conversion_lmdb", "conversion_scaling", "many_shards", "scale"]
+NAMES += ["conversion", "conversion_lmdb", "conversion_scaling", "many_shards", "mixing", "billion", "scale"]
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.servers import BUCKET, Proxy, s3_server, storage_options
 
 from . import corpus, faces
-from .harness import WORKERS, Contender, Figures, compare, markdown
+from .harness import WORKERS, Contender, Figures, compare, cpu_seconds, markdown
 
 DELAY = 0.03
 
@@ -27,7 +27,14 @@ def run() -> str:
                 "shardfeed, local disk": Contender(shardfeed, {"url": str(release), "port": proxy.port}),
                 "webdataset + Pillow": Contender(webdataset, {"port": proxy.port}),
             }
-            return f"{compare(contenders).table('faces, a cold epoch from a bucket')}\n\n{traffic}"
+            found, ours = compare(contenders), compare(dict(list(contenders.items())[:2]), rounds=15)
+    cpu = [f"{ours.median(name, 'seconds'):.2f}" for name in ("shardfeed, local disk", "shardfeed")]
+    ratio = ours.ratio("shardfeed, local disk", "shardfeed", "seconds")
+    own = [
+        ["CPU seconds of shardfeed's processes", "local disk", "bucket", "local ÷ bucket"],
+        ["that epoch", *cpu, f"{ratio:.2f}"],
+    ]
+    return "\n\n".join([found.table("faces, a cold epoch from a bucket"), markdown(own), traffic])
 
 
 def shardfeed(url: str, port: int) -> Figures:
@@ -35,11 +42,11 @@ def shardfeed(url: str, port: int) -> Figures:
 
     sampler, loader_type = sf.PKSampler(faces.P, faces.K, "samples", window="40MB"), sf.Loader  # imports torch
     with tempfile.TemporaryDirectory(dir=corpus.DATA) as tempfile.tempdir:  # so that the index is fetched too
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), cpu_seconds()
         data = sf.Dataset(url, storage_options=storage_options(port))
         with loader_type(data, sampler, sf.face_recipe(), workers=WORKERS) as loader:
             images = sum(len(batch["image"]) for batch in loader)
-            return {"rate": images / (time.perf_counter() - start)}
+            return {"rate": images / (time.perf_counter() - start), "seconds": cpu_seconds() - cpu}
 
 
 def webdataset(port: int) -> Figures:

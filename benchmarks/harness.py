@@ -122,9 +122,9 @@ def steady_rate(batch_sizes: Iterator[int]) -> Figures:
     """Images a second once a loader is running, with the CPU time and memory of this process and its children."""
     sum(islice(batch_sizes, _WARM_UP))
     _consume(batch_sizes, 1.0)
-    cpu, start = _cpu_seconds(), time.perf_counter()
+    cpu, start = cpu_seconds(), time.perf_counter()
     images = _consume(batch_sizes, SECONDS)
-    seconds, cpu = time.perf_counter() - start, _cpu_seconds() - cpu
+    seconds, cpu = time.perf_counter() - start, cpu_seconds() - cpu
     return {"rate": images / seconds, "cpu": cpu / images * 1e6, "memory": family_memory() / 1e6}
 
 
@@ -140,7 +140,7 @@ def _consume(batch_sizes: Iterator[int], seconds: float) -> int:
     return images
 
 
-def _cpu_seconds() -> float:
+def cpu_seconds() -> float:
     return float(sum(_of_family(lambda process: sum(process.cpu_times()[:4]))))
 
 

@@ -1,4 +1,4 @@
-"""A synthetic index of WebFace42M's size: planning, memory, resuming, and a simulation of 64 nodes of 8 ranks."""
+"""Plans that need all of a synthetic index of WebFace42M's size: time, memory, and a simulation of 512 ranks."""
 
 import threading
 import time
@@ -19,7 +19,6 @@ _SAMPLERS: dict[str, tuple[str, dict[str, Any]]] = {
     "PK, samples": ("PKSampler", {"p": 32, "k": 4, "cover": "samples"}),
     "PK, samples, window": ("PKSampler", {"p": 32, "k": 4, "cover": "samples", "window": "256MB"}),
     "shuffle": ("ShuffleSampler", {"batch_size": 128}),
-    "shuffle, window": ("ShuffleSampler", {"batch_size": 128, "window": "256MB"}),
 }
 
 
@@ -27,7 +26,7 @@ def run() -> str:
     import shardfeed as sf
 
     path, small = synthetic.release(SAMPLES, IDENTITIES), synthetic.release(SAMPLES // 100, IDENTITIES // 100)
-    len(sf.Dataset(path)), len(sf.Dataset(small))  # so that the node has its copies of the indexes
+    len(sf.Dataset(path).index), len(sf.Dataset(small))  # so that the node has its copies of the indexes
     rows: list[list[object]] = [
         [
             "42 million samples, 8 ranks",
@@ -62,7 +61,7 @@ def rank(path: str, name: str) -> Figures:
 
     threading.Thread(target=watch, daemon=True).start()
     data = sf.Dataset(path)
-    loader = sf.Loader(data, sampler, workers=WORKERS, rank=0, world_size=RANKS)
+    loader = sf.Loader(data, sampler, [sf.Decode(fields="image")], workers=WORKERS, rank=0, world_size=RANKS)
     figures = {"first": _timed(lambda: resume(3, 0)), "last": _timed(lambda: resume(6, len(loader) - 1))}
     loader.load_state_dict(loader.state_dict() | {"step": len(loader) - 20})
     sum(1 for _ in loader), next(iter(loader))
@@ -76,7 +75,7 @@ def rank(path: str, name: str) -> Figures:
 def worker_memory(path: str) -> Figures:
     import shardfeed as sf
 
-    batches = iter(sf.Loader(sf.Dataset(path), sf.PKSampler(32, 4), workers=1))
+    batches = iter(sf.Loader(sf.Dataset(path), sf.PKSampler(32, 4), [sf.Decode(fields="image")], workers=1))
     sum(1 for _ in islice(batches, 100))
     return {"memory": _private(psutil.Process().children()[0].pid)}
 

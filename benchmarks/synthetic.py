@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,23 @@ from xxhash import xxh3_64_intdigest
 
 from shardfeed.shards.format import index
 from shardfeed.shards.format.fields import Field
-from shardfeed.shards.format.manifest import IDENTITIES, INDEX, MANIFEST, Manifest, Shard, StoredFile, shard_path
+from shardfeed.shards.format.index_writer import StoredIndex, write_index
+from shardfeed.shards.format.manifest import (
+    IDENTITIES,
+    MANIFEST,
+    Manifest,
+    PartDigests,
+    Shard,
+    StoredFile,
+    required_features,
+    shard_path,
+)
+from shardfeed.shards.storage.folder import FolderStore
 
 from . import corpus
 
-MEMBER, _STRIDE, _IN_A_SHARD, _BLOCK_SIZE = 6200, 8192, 12_000, 2_000_000  # as in `faces`
+MEMBER, _STRIDE, IN_A_SHARD, _BLOCK_SIZE = 6200, 8192, 12_000, 2_000_000  # as in `faces`
+SCHEMA = index.schema_of({}, ["image", "json"])
 
 
 def release(samples: int, identities: int) -> Path:
@@ -36,33 +50,47 @@ def release(samples: int, identities: int) -> Path:
     labels, runs = np.repeat(labels[firsts[order]], lengths), np.repeat(np.arange(len(order)), lengths)
     run_starts = np.cumsum(lengths) - lengths
     bounds = np.append(
-        np.unique(run_starts[np.searchsorted(run_starts, np.arange(0, run_starts[-1], _IN_A_SHARD))]), samples
+        np.unique(run_starts[np.searchsorted(run_starts, np.arange(0, run_starts[-1], IN_A_SHARD))]), samples
     )
 
-    shards, blocks = [], 0
-    schema = pa.schema(index.SAMPLE_COLUMNS | index.member_columns(["image", "json"]))
-    with pq.ParquetWriter(folder / INDEX, schema, compression="zstd", use_dictionary=False) as parquet:
-        for number, (start, end) in enumerate(zip(bounds[:-1].tolist(), bounds[1:].tolist(), strict=True)):
-            rows = _rows(schema, number, start, labels[start:end], runs[start:end], blocks)
-            parquet.write_table(rows)
+    shards: list[Shard] = []
+
+    def tables() -> Iterator[pa.Table]:
+        blocks = 0
+        for number, (start, end) in enumerate(pairwise(bounds.tolist())):
+            rows = rows_of(number, start, labels[start:end], runs[start:end], blocks)
             blocks = rows["block"][-1].as_py() + 1
-            shards.append(Shard(shard_path(number), len(rows) * _STRIDE, f"{number:064x}", len(rows)))
+            shards.append(shard(number, len(rows)))
             (folder / shards[-1].path).touch()
             os.truncate(folder / shards[-1].path, shards[-1].size)
+            yield rows
+
+    stored = write_index(FolderStore(folder).creating, SCHEMA, tables(), len(bounds) - 1, samples)
     numbers = np.arange(identities)
     pq.write_table(
         pa.table([numbers, numbers, pa.nulls(identities), sizes], index.IDENTITY_SCHEMA), folder / IDENTITIES
     )
-
-    files = [StoredFile.of(name, (folder / name).read_bytes()) for name in (INDEX, IDENTITIES)]
-    counts = {"samples": samples, "identities": identities, "classes": identities, "groups": 0, "skipped": 0}
-    fields = {name: Field("bytes", None, ("bin",)) for name in ("image", "json")}
-    layout, name = {"run_length": 32, "block_size": _BLOCK_SIZE}, hashlib.sha256(files[0].sha256.encode()).hexdigest()
-    (folder / MANIFEST).write_bytes(Manifest(name, counts, fields, {}, layout, {}, [], files, shards).to_bytes())
+    table = StoredFile.of(IDENTITIES, (folder / IDENTITIES).read_bytes())
+    (folder / MANIFEST).write_bytes(manifest(shards, stored, table, identities).to_bytes())
     return folder
 
 
-def _rows(schema: pa.Schema, shard: int, first: int, labels: Any, runs: Any, blocks: int) -> pa.Table:
+def shard(number: int, samples: int) -> Shard:
+    return Shard(shard_path(number), samples * _STRIDE, f"{number:064x}", samples)
+
+
+def manifest(shards: list[Shard], stored: StoredIndex, table: StoredFile, identities: int) -> Manifest:
+    """`table` is that of the identities."""
+    counts = {"samples": sum(each.samples for each in shards), "identities": identities, "classes": identities}
+    counts |= {"groups": 0, "skipped": 0}
+    fields, files = {name: Field("bytes", None, ("bin",)) for name in ("image", "json")}, [*stored.files, table]
+    layout, name = {"run_length": 32, "block_size": _BLOCK_SIZE}, hashlib.sha256(ascii(counts).encode()).hexdigest()
+    parts = PartDigests(stored.footers, stored.row_digests, table.sha256) if stored.footers else None
+    requires = required_features(fields, shards, files)
+    return Manifest(name, counts, fields, {}, layout, {}, [], files, shards, requires, index_parts=parts)
+
+
+def rows_of(shard: int, first: int, labels: Any, runs: Any, blocks: int) -> pa.Table:
     places = np.arange(len(labels))
     keys, offsets = pc.utf8_lpad(pa.array(first + places).cast(pa.string()), 9, "0"), places * _STRIDE + 512
     columns = {
@@ -83,4 +111,6 @@ def _rows(schema: pa.Schema, shard: int, first: int, labels: Any, runs: Any, blo
             f"{field}_size": np.full(len(places), size),
             f"{field}_xxh3": checksums,
         }
-    return pa.table([pa.array(columns.get(c.name, pa.nulls(len(places)))).cast(c.type) for c in schema], schema)
+    # These are never read. They make the index as hard to compress as a real one.
+    columns["json_xxh3"] = np.random.default_rng(shard).integers(0, 2**64, len(places), np.uint64)
+    return pa.table([pa.array(columns.get(c.name, pa.nulls(len(places)))).cast(c.type) for c in SCHEMA], SCHEMA)

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from numpy.typing import NDArray
+
+from .shard_list import ShardList
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class CachedPlaces:
     positions: NDArray[Any]  # of the member in the entry
 
 
+@lru_cache(4096)
 def entry_name(shard_sha256: str, field: str, first: int, count: int) -> str:
     return hashlib.sha256(f"{shard_sha256} {field} {first} {count}".encode()).hexdigest()[:32]
 
@@ -27,8 +30,8 @@ def entry_name(shard_sha256: str, field: str, first: int, count: int) -> str:
 class Entries:
     """The entries that hold one field's members for a step."""
 
-    def __init__(self, places: CachedPlaces, field: str, shards: NDArray[Any], digests: Mapping[int, str]) -> None:
-        self._places, self._field, self._shards, self._digests = places, field, shards, digests
+    def __init__(self, places: CachedPlaces, field: str, shards: NDArray[Any], files: ShardList) -> None:
+        self._places, self._field, self._shards, self._files = places, field, shards, files
 
     def read(self, sizes: list[int]) -> list[bytes | None]:
         """None for what is not there. Nothing is checked."""
@@ -58,4 +61,4 @@ class Entries:
             file.write(data)
 
     def _path(self, shard: int, first: int, count: int) -> str:
-        return f"{self._places.folder}/{entry_name(self._digests[shard], self._field, first, count)}"
+        return f"{self._places.folder}/{entry_name(self._files[shard].sha256, self._field, first, count)}"

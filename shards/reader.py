@@ -15,6 +15,7 @@ from shardfeed.shards.storage.store import Span, Store
 
 from .cache_files import CachedPlaces, Entries
 from .errors import DataError, ShardfeedError
+from .shard_list import ShardList
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,7 @@ class MemberReader:
     ) -> None:
         """`shards` are by number. `ids` has the release id of each manifest in the store."""
         self.store, self._ids, self._adopted = store, ids, adopted
-        self._sizes = {shard.path: shard.size for shard in shards.values()} if adopted else {}
-        self._paths = {number: shard.path for number, shard in shards.items()}
-        self._digests = {number: shard.sha256 for number, shard in shards.items()}
+        self._shards = ShardList(shards)
         self._garbled = replace(store.retry)
         self.cache_hits = self.cache_misses = 0
 
@@ -77,7 +76,7 @@ class MemberReader:
             shards, offsets = members.shards.tolist(), members.offsets.tolist()
             places = [place for place, data in enumerate(found[field]) if data is None and sizes[place] >= 0]
             missing += [(field, place) for place in places]
-            spans += [(self._paths[shards[place]], offsets[place], sizes[place]) for place in places]
+            spans += [(self._shards[shards[place]].path, offsets[place], sizes[place]) for place in places]
             checksums += [sums[place] for place in places]
 
         fetched, faults = self._fetch(spans, checksums)
@@ -97,7 +96,7 @@ class MemberReader:
 
     def extension(self, members: Members, place: int, known: Sequence[str]) -> str:
         """Which of the `known` ones a member has. That is the only thing that is read from a tar header."""
-        span = self._paths[members.shards[place]], int(members.offsets[place]) - BLOCK, 100
+        span = self._shards[members.shards[place]].path, int(members.offsets[place]) - BLOCK, 100
         found = self.store.read_spans([span])[0].partition(b"\0")[0].decode("latin-1").lower()
         return next((extension for extension in known if found.endswith(f".{extension}")), known[0])
 
@@ -112,7 +111,7 @@ class MemberReader:
         return found
 
     def _entries(self, members: Members, cached: CachedPlaces) -> Entries:
-        return Entries(cached, members.field, members.shards, self._digests)
+        return Entries(cached, members.field, members.shards, self._shards)
 
     def _fetch(self, spans: list[Span], checksums: list[int]) -> tuple[list[bytes], dict[int, str]]:
         """The spans' bytes, and what is wrong with those that stay bad."""
@@ -162,11 +161,11 @@ class MemberReader:
 
     def _check_adopted(self, paths: set[str]) -> None:
         """Their owner may write them anew. That is no damage for which another sample could stand in."""
-        for path in sorted(paths & self._sizes.keys()):
-            if (stat := self.store.stat(path)) and stat.size != self._sizes[path]:
+        for path in sorted(paths) if self._adopted else ():
+            if (stat := self.store.stat(path)) and stat.size != (size := self._shards.size_of(path)):
                 raise ShardfeedError(
                     f"{self.store.where(path)} has changed since it was indexed: it has {stat.size:,} bytes, not "
-                    f"{self._sizes[path]:,}. Put it back, or run `shardfeed index` again with --overwrite."
+                    f"{size:,}. Put it back, or run `shardfeed index` again with --overwrite."
                 )
 
     def _check_release(self) -> bool:

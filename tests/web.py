@@ -1,6 +1,7 @@
 """Read-only web servers on loopback: a plain one, and one that answers as the Hugging Face Hub does."""
 
 import re
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
@@ -28,6 +29,10 @@ class WebServer(ThreadingHTTPServer):
         if start >= end:
             return 416, {}, b""
         return 206, headers | {"Content-Range": f"bytes {start}-{end - 1}/{len(data)}"}, data[start:end]
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a client has ended
+            super().handle_error(request, address)
 
     def __exit__(self, *error):
         self.shutdown()

@@ -35,6 +35,7 @@ from .watchdog import Watchdog
 # Read-ahead beyond the window: enough to hide a bucket's latency, if the cache has the room.
 _AHEAD_BLOCKS = 16
 _STEPS_AT_ONCE = 256
+_PIECES_EARLY = 32  # a piece may be fetched early by its stay divided by this
 _RESTARTS = 3
 _FRESH = 5.0  # seconds
 _log = logging.getLogger("shardfeed")
@@ -112,7 +113,11 @@ class CacheClient:
         end = steps.stop if steps.stop < len(plan) else math.inf
         if math.isfinite(end) and math.isfinite(stay):  # the next stretch may go on with those that came late
             lasts = np.where(firsts + stay >= end, np.minimum(firsts + int(stay), len(plan) - 1), lasts)
-        return Visits.of(units.listed(visited), firsts, lasts, end, self._block_size if units.piece else None)
+        if not (units.piece and math.isfinite(stay)):
+            return Visits.single(units.listed(visited), firsts, lasts, end)
+        firsts -= (firsts - steps.start) % max(int(stay / _PIECES_EARLY), 1)
+        order = np.lexsort((lasts, firsts))  # pieces that come and go at about the same time are visited together
+        return Visits.single(units.listed(visited[order]), firsts[order], lasts[order], end).joined(self._block_size)
 
     def expect(self, plan: Plan, stretch: Visits | None) -> None:
         if not (stretch and self._schedule):

@@ -206,8 +206,10 @@ class Fetcher:
         found = iter(self._store.read_spans([span for some in spans for span in some]))
         for entry, some in zip(entries, spans, strict=True):
             # Readers check each member, and mend what came wrong or short. All that matters here is their places.
-            members = zip(islice(found, len(some)), some, strict=True)
-            self._ledger.write(entry, (data.ljust(span[2], b"\0") for data, span in members))
+            members = list(islice(found, len(some)))
+            if len(content := b"".join(members)) != entry.size:
+                content = b"".join(data.ljust(span[2], b"\0") for data, span in zip(members, some, strict=True))
+            self._ledger.write(entry, content)
 
     def _finish(self, owner: _Pass, visit: int, entries: list[Entry], download: Future[None]) -> None:
         """The workers will meet any other fault of the store's again, and report it at the step that it belongs to."""

@@ -71,12 +71,11 @@ class Ledger:
             self._database.executemany("INSERT INTO entries VALUES (?, ?, ?, ?)", rows)
         return absent
 
-    def write(self, entry: Entry, pieces: Iterable[bytes]) -> None:
+    def write(self, entry: Entry, content: bytes) -> None:
         """Write an admitted entry's file. Unlike the other methods, any thread may call this."""
         partial = self._folder / f"{entry.name}.{self._owner}.part"
         try:
-            with open(partial, "wb", buffering=1 << 18) as file:
-                file.writelines(pieces)
+            partial.write_bytes(content)
             partial.replace(self._folder / entry.name)
         finally:
             partial.unlink(missing_ok=True)

@@ -23,14 +23,17 @@ class Visits:
     end: float  # the first step that a later stretch has
 
     @classmethod
-    def of(cls, units: UnitList, firsts: Array, lasts: Array, end: float, size: int | None) -> "Visits":
-        """With `size`, small units are visited together up to about so many bytes, which saves bookkeeping."""
-        begins = np.arange(len(firsts))
-        if size and len(begins):
-            shares = np.maximum(sum(units.sizes.values()), size // _MOST_PIECES_A_VISIT)
-            begins = np.flatnonzero(np.diff(np.cumsum(shares) // size, prepend=-1))
-            firsts, lasts = firsts[begins], np.maximum.reduceat(lasts, begins)
-        return cls(units, np.append(begins, len(units.counts)), firsts, lasts, end)
+    def single(cls, units: UnitList, firsts: Array, lasts: Array, end: float) -> "Visits":
+        return cls(units, np.arange(len(firsts) + 1), firsts, lasts, end)
+
+    def joined(self, size: int) -> "Visits":
+        """Single visits that begin at one step, joined up to about `size` bytes. That saves bookkeeping."""
+        if not len(self.firsts):
+            return self
+        lots = np.cumsum(np.maximum(self.sizes, size // _MOST_PIECES_A_VISIT)) // size
+        begins = np.flatnonzero(np.diff(lots, prepend=-1) | np.diff(self.firsts, prepend=-1))
+        lasts = np.maximum.reduceat(self.lasts, begins)
+        return Visits(self.units, np.append(begins, len(lots)), self.firsts[begins], lasts, self.end)
 
     @property
     def sizes(self) -> Array:

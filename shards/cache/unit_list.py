@@ -33,7 +33,8 @@ class UnitList:
     column: Callable[[str], Array]  # for the members' offsets and sizes
 
     def entries(self, unit: int) -> list[Entry]:
-        sha256, first, count = self.shards[self.shard_numbers[unit]].sha256, self.firsts[unit], self.counts[unit]
+        sha256 = self.shards[self.shard_numbers[unit]].sha256
+        first, count = int(self.firsts[unit]), int(self.counts[unit])
         return [
             Entry(entry_name(sha256, field, first, count), size, field, unit)
             for field, sizes in self.sizes.items()

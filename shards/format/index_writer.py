@@ -33,15 +33,20 @@ def write_index(
     stored, large = StoredIndex([], [], []), is_large(samples)
     for path, count in index_paths(shards, samples).items():
         with create(path) as file:
-            options = {"compression": "zstd", "use_dictionary": False, "write_page_checksum": large}
-            with pq.ParquetWriter(file, schema, **options) as parquet:
-                for rows in islice(tables, count):
-                    stored.row_digests.append(index.digest(rows))
-                    parquet.write_table(rows, row_group_size=len(rows))
-            if large:
-                stored.footers.append(_footer(file, count))
+            stored.row_digests.extend(write_rows(file, schema, islice(tables, count), large))
+            stored.footers.extend([footer_of(file, count)] if large else [])
             stored.files.append(described(path, file))
     return stored
+
+
+def write_rows(file: IO[bytes], schema: pa.Schema, tables: Iterator[pa.Table], large: bool) -> list[str]:
+    """Returns the tables' digests."""
+    digests = []
+    with pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=False, write_page_checksum=large) as parquet:
+        for rows in tables:
+            digests.append(index.digest(rows))
+            parquet.write_table(rows, row_group_size=len(rows))
+    return digests
 
 
 def index_paths(shards: int, samples: int) -> dict[str, int]:
@@ -60,7 +65,7 @@ def described(path: str, file: IO[bytes]) -> StoredFile:
     return StoredFile(path, file.tell(), digest.hexdigest())
 
 
-def _footer(file: IO[bytes], shards: int) -> Footer:
+def footer_of(file: IO[bytes], shards: int) -> Footer:
     """A Parquet file ends with its metadata, the length of that in four bytes, and PAR1."""
     file.seek(-8, os.SEEK_END)
     size = int.from_bytes(file.read(4), "little") + 8

@@ -33,12 +33,13 @@ LARGE = 1_000_000
 
 DEFAULT_MAX_RECORD_SIZE = 256_000_000
 
+_OF_A_SHARD = ("path", "size", "sha256", "samples")
 _BLANK = b"0" * 64
 _SHA256 = re.compile("[0-9a-f]{64}")
 _FIELD_NAME = re.compile(r"\w+", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredFile:
     path: str
     size: int
@@ -49,7 +50,7 @@ class StoredFile:
         return StoredFile(path, len(content), hashlib.sha256(content).hexdigest())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Shard(StoredFile):
     samples: int
 
@@ -135,10 +136,12 @@ class Manifest:
     def from_bytes(cls, data: bytes, where: str) -> "Manifest":
         damaged = DataError(f"{where} is damaged, edited or not shardfeed's. Restore it from another copy.")
         try:
-            content = json.loads(data)
+            content = json.loads(data, object_hook=_as_shard)
             _check_readable(content, where)  # first, since a later format may be sealed in another way
-            head, digest, tail = data.rpartition(content["digest"].encode())
-            if hashlib.sha256(head + _BLANK + tail).hexdigest().encode() != digest:
+            place = data.rindex(content["digest"].encode())
+            digest = hashlib.sha256(memoryview(data)[:place])
+            digest.update(_BLANK + data[place + len(_BLANK) :])
+            if digest.hexdigest() != content["digest"]:
                 raise damaged
             manifest = cls(
                 release_id=content["release_id"],
@@ -152,7 +155,7 @@ class Manifest:
                 made=content["made"],
                 skipped=content["skipped"],
                 files=[StoredFile(file["path"], file["size"], file["sha256"]) for file in content["files"]],
-                shards=[Shard(s["path"], s["size"], s["sha256"], s["samples"]) for s in content["shards"]],
+                shards=[s if isinstance(s, Shard) else Shard(*(s[n] for n in _OF_A_SHARD)) for s in content["shards"]],
                 requires=content["requires"],
                 published=content["published"],
                 index_parts=_part_digests(content.get("index_parts")),
@@ -186,6 +189,11 @@ def required_features(fields: Mapping[str, Field], shards: Sequence[Shard], file
 
 def shard_path(number: int) -> str:
     return f"shards/{number:06d}.tar"
+
+
+def _as_shard(entry: dict[str, Any]) -> Any:
+    """While the JSON is parsed, since 100,000 dicts would take more memory than the rest of a loader."""
+    return Shard(*entry.values()) if tuple(entry) == _OF_A_SHARD and isinstance(entry["size"], int) else entry
 
 
 def _part_digests(entry: dict[str, Any] | None) -> PartDigests | None:

@@ -26,7 +26,9 @@ from .store import Address, Span, Stat, Store, Traffic
 T = TypeVar("T")
 
 _PARALLEL_REQUESTS = 32
-_SMALL = 256 << 10  # such a part is asked for in one call, which has three times the time of a silence
+# Such a part is asked for in one call, which has three times the time of a silence. That takes half the CPU time of a
+# stream, so blocks are asked for in that way too, until one fails.
+_SMALL, _BLOCK = 256 << 10, 4 << 20
 _LARGEST_SINGLE_PUT = 2 << 30
 _SLOWEST_UPLOAD = 250_000  # bytes a second; a server is silent while it receives
 _SLOWEST_COPY = 10_000_000
@@ -34,6 +36,7 @@ _SLOWEST_COPY = 10_000_000
 
 class BucketStore(Store):
     remote = True
+    _in_one_call = _BLOCK
 
     def __init__(self, url: str, options: Mapping[str, Any], retry: Retry) -> None:
         self._parts, self._connection = urlsplit(url), self._connect(url, options, retry)
@@ -102,7 +105,7 @@ class BucketStore(Store):
         found = [b""] * len(spans)
 
         def serve(request: Request) -> None:
-            for place, data in self._read(request, spans):
+            for place, data in zip(request.places, self._read(request, spans), strict=True):
                 found[place] = data
 
         self._with_or_without_ranges(lambda: self._in_parallel(serve, coalesce(spans, not self.serves_ranges)))
@@ -204,22 +207,25 @@ class BucketStore(Store):
         """Clients stand at the bucket's root, since an index of adopted shards refers to files outside its folder."""
         return posixpath.normpath(f"/{self._prefix}/{name}").lstrip("/")
 
-    def _read(self, request: Request, spans: Sequence[Span]) -> Iterator[tuple[int, bytes]]:
-        name, start, pieces = request.name, request.start, iter(list[bytes]())
-        if self.serves_ranges:
-            try:
-                data = memoryview(self._range(name, start, request.end))
-            except PastEndError:
-                return
-            self._count(size=len(data))
-        else:
-            data, start, pieces = memoryview(b""), 0, self.stream(name)
-        for place in request.places:
-            _, offset, size = spans[place]
+    def _read(self, request: Request, spans: Sequence[Span]) -> Sequence[bytes]:
+        """The spans that the request serves."""
+        wanted, start = [spans[place] for place in request.places], request.start
+        if not self.serves_ranges:
+            return list(self._cut_from_whole(request.name, wanted))
+        try:
+            data = memoryview(self._range(request.name, start, request.end))
+        except PastEndError:
+            return [b""] * len(wanted)
+        self._count(size=len(data))
+        return [data[offset - start : offset - start + size].tobytes() for _, offset, size in wanted]
+
+    def _cut_from_whole(self, name: str, spans: Sequence[Span]) -> Iterator[bytes]:
+        data, start, pieces = memoryview(b""), 0, self.stream(name)
+        for _, offset, size in spans:
             while start + len(data) < offset + size and (piece := next(pieces, None)):
                 passed = min(offset - start, len(data))
                 data, start = memoryview(bytes(data[passed:]) + piece), start + passed
-            yield place, bytes(data[offset - start : offset - start + size])
+            yield bytes(data[offset - start : offset - start + size])
 
     def _in_parallel(self, action: Callable[[T], None], items: Sequence[T]) -> None:
         if len(items) == 1:
@@ -250,12 +256,18 @@ class BucketStore(Store):
 
     def _range(self, name: str, start: int, end: int) -> Any:
         path = self._object(name)
-        if self.web or end - start > _SMALL:
-            return self._request(name, lambda client: b"".join(self._connection.pieces(client, path, start, end)))
-        longest = 3 * self.retry.timeout
-        return self.retry.run(
-            partial(self._attempt, name, lambda client: client.get_range(path, start=start, end=end), longest=longest)
-        )
+
+        def attempt() -> Any:
+            if self.web or end - start > self._in_one_call:
+                return self._attempt(name, lambda client: b"".join(self._connection.pieces(client, path, start, end)))
+            try:
+                longest = 3 * self.retry.timeout
+                return self._attempt(name, lambda client: client.get_range(path, start=start, end=end), longest=longest)
+            except TransientError:
+                self._in_one_call = _SMALL
+                raise
+
+        return self.retry.run(attempt)
 
     def _begin(self, client: Any, name: str, start: int) -> Iterator[bytes]:
         """With the first piece taken, so that a refusal comes here."""

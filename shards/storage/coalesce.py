@@ -21,14 +21,15 @@ class Request:
 def coalesce(spans: Sequence[Span], whole_files: bool = False) -> list[Request]:
     """A larger gap is bridged only if it is smaller than what follows, so that other fields' bytes stay unread."""
     requests: list[Request] = []
+    last = Request("", 0, 0, [])
     for place in sorted(range(len(spans)), key=spans.__getitem__):
         name, offset, size = spans[place]
-        last = requests[-1] if requests and requests[-1].name == name else None
-        if last and (
-            whole_files or (offset - last.end <= max(_ALWAYS_BRIDGED, size * 0.9) and offset - last.start < _LARGEST)
-        ):
-            last.end = max(last.end, offset + size)
+        gap = offset - last.end
+        near = (gap <= _ALWAYS_BRIDGED or gap <= size * 0.9) and offset - last.start < _LARGEST
+        if last.places and last.name == name and (near or whole_files):
+            if gap + size > 0:
+                last.end = offset + size
             last.places.append(place)
         elif size:
-            requests.append(Request(name, offset, offset + size, [place]))
+            requests.append(last := Request(name, offset, offset + size, [place]))
     return requests

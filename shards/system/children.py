@@ -30,7 +30,7 @@ from shardfeed.shards.errors import ShardfeedError
 from .backlog import Backlog
 from .status import Status, anonymous_file, post_status, read_status
 
-# One thread a process, since there is a process a core. The two malloc settings keep freed images in the heap:
+# One thread a process, since there is a process a core. The malloc thresholds keep freed images in the heap:
 # otherwise glibc hands them back to the system, and every batch pays for its page faults again.
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -39,6 +39,7 @@ _ENVIRONMENT = {
     "OPENCV_FOR_THREADS_NUM": "1",
     "TOKIO_WORKER_THREADS": "2",  # obstore's
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_ARENA_MAX": "1",  # or each of the threads that download would keep its own
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
 }
 _BOOTSTRAP = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import run; run(*sys.argv[2:])"
