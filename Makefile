@@ -4,9 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.c shards/codecs/jpeg/*.[ch] | cksum)
+PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.[ch] shards/codecs/*/*.[ch] | cksum)
 
-.PHONY: demo test lint bench bench-gpu gpu-kit peers install s3-server azure-server soak
+.PHONY: demo test lint sanitize fuzz bench bench-gpu gpu-kit peers install s3-server azure-server soak
 
 demo: install
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
@@ -16,6 +16,22 @@ test: lint s3-server azure-server
 
 soak: s3-server
 	$(BIN)/python -m tests.soak.driver $(or $(MINUTES),20) $(or $(SEED),0)
+
+SANITIZERS = -O2 -g -ffp-contract=off -fno-sanitize-recover=all -fsanitize=address,undefined
+
+build/fuzz/corpus: tests/fuzz/corpus.py | install
+	$(BIN)/python -m tests.fuzz.corpus $@
+
+# The C on damaged files, the same ones each time, under ASan and UBSan.
+sanitize: build/fuzz/corpus
+	$(CC) $(SANITIZERS) tests/fuzz/target.c tests/fuzz/seeded.c -o build/fuzz/seeded -ljpeg -lm
+	build/fuzz/seeded 40000 build/fuzz/corpus/*
+
+# Guided by coverage. It needs Debian's clang and libclang-rt-dev.
+fuzz: build/fuzz/corpus
+	clang $(SANITIZERS),fuzzer tests/fuzz/target.c -o build/fuzz/guided -ljpeg -lm
+	mkdir -p build/fuzz/found
+	cd build/fuzz && ./guided -max_total_time=$$((60 * $(or $(MINUTES),10))) -max_len=20000 found corpus
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The one thing that setup.cfg cannot say. If either extension cannot be built, the install succeeds without it."""
+"""The one thing that setup.cfg cannot say. If an extension cannot be built, the install succeeds without it."""
 
 from setuptools import Extension, setup
 
@@ -7,7 +7,7 @@ setup(
         Extension(
             f"shardfeed.{path.replace('/', '.')}",
             [f"{path}.c"],
-            depends=headers,
+            depends=[f"{path.rpartition('/')[0]}/{header}" for header in headers],
             libraries=libraries,
             # A fused multiply-add would round differently from NumPy and torch.
             extra_compile_args=["-O3", "-ffp-contract=off"],
@@ -16,8 +16,9 @@ setup(
             optional=True,
         )
         for path, headers, libraries in [
-            ("pipelines/pixels/_pixels", [], []),
-            ("shards/codecs/jpeg/_jpeg", ["shards/codecs/jpeg/huffman.h"], ["jpeg"]),
+            ("pipelines/pixels/_pixels", ["floats.h", "resize.h"], ["m"]),
+            ("shards/codecs/jpeg/_jpeg", ["decode.h", "huffman.h"], ["jpeg"]),
+            ("shards/codecs/png/_png", ["unfilter.h"], []),
         ]
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},

@@ -24,12 +24,16 @@ from .pipelines.data.mix import mix as mix
 from .pipelines.engine.draws import Draws as Draws
 from .pipelines.loader import Loader as Loader
 from .pipelines.recipes import (
+    deit_recipe as deit_recipe,
+    dino_recipe as dino_recipe,
     event_recipe as event_recipe,
     face_recipe as face_recipe,
     imagenet_recipe as imagenet_recipe,
     multi_view_recipe as multi_view_recipe,
     patch_recipe as patch_recipe,
+    reid_recipe as reid_recipe,
 )
+from .pipelines.stages.augment import RandAugment as RandAugment, TrivialAugment as TrivialAugment
 from .pipelines.stages.blur import RandomBlur as RandomBlur
 from .pipelines.stages.branches import Branches as Branches
 from .pipelines.stages.cameras import (
@@ -37,19 +41,27 @@ from .pipelines.stages.cameras import (
     PrincipalResize as PrincipalResize,
     Unproject as Unproject,
 )
-from .pipelines.stages.crop import CenterCrop as CenterCrop, RandomResizedCrop as RandomResizedCrop
+from .pipelines.stages.crop import (
+    CenterCrop as CenterCrop,
+    RandomCrop as RandomCrop,
+    RandomResizedCrop as RandomResizedCrop,
+)
 from .pipelines.stages.decode import Decode as Decode
 from .pipelines.stages.downscale import RandomDownscale as RandomDownscale
+from .pipelines.stages.erasing import RandomErasing as RandomErasing
 from .pipelines.stages.flip import RandomFlip as RandomFlip
 from .pipelines.stages.grayscale import RandomGrayscale as RandomGrayscale
 from .pipelines.stages.jitter import ColorJitter as ColorJitter
 from .pipelines.stages.map import Map as Map
+from .pipelines.stages.mixing import CutMix as CutMix, MixUp as MixUp
 from .pipelines.stages.normalize import Normalize as Normalize
 from .pipelines.stages.on_device import OnDevice as OnDevice
+from .pipelines.stages.pad import Pad as Pad
 from .pipelines.stages.patch import Patch as Patch
 from .pipelines.stages.per_group import PerGroup as PerGroup
 from .pipelines.stages.resize import Fit as Fit, Resize as Resize
 from .pipelines.stages.rotation import RandomRotation as RandomRotation
+from .pipelines.stages.solarize import RandomSolarize as RandomSolarize
 from .pipelines.stages.zoom import RandomZoom as RandomZoom
 from .pipelines.workers.runner import StageError as StageError
 from .samplers.buckets import BucketSampler as BucketSampler

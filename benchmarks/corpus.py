@@ -2,11 +2,13 @@
 
 Pictures are random crops of the photographs bundled with scikit-image, so they cost a decoder what real photographs
 do, and every one differs. `faces` is 112×112 with a long tail of identity sizes; `photos` has ImageNet's sizes.
+`large` (1600×1200) and `png` (512×512, as FFHQ is) are tiled from the photographs, so that their detail is real.
 """
 
 import io
 import os
 import struct
+import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,11 @@ import numpy as np
 from PIL import Image
 
 DATA = Path(os.environ.get("SHARDFEED_BENCH_DATA", Path(__file__).parent / "data"))
-COUNTS = {"faces": 50_000, "photos": 4_000}
+COUNTS = {"faces": 50_000, "photos": 4_000, "large": 768, "png": 1_024}
 
 _MAGIC = 0xCED7230A
 _PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "ihc.png", "motorcycle_left.png", "rocket.jpg"]
+_TILED = {"large": ((1600, 1200), "JPEG"), "png": ((512, 512), "PNG")}
 _PHOTO_SHAPES = [(500, 375), (500, 375), (500, 333), (375, 500), (333, 500), (500, 500), (640, 480), (800, 600)]
 
 
@@ -28,13 +31,30 @@ def source(kind: str) -> Path:
     if not (folder / "train.idx").exists():
         rng = np.random.default_rng(0)
         identities = _identities(kind, COUNTS[kind], rng)
-        write_recordio(folder, identities, _encoded_crops(kind, COUNTS[kind], rng))
+        write_recordio(folder, identities, (_tiled if kind in _TILED else _encoded_crops)(kind, COUNTS[kind], rng))
     return in_memory(folder)
 
 
 def release(kind: str) -> Path:
     """The corpus converted with the default options."""
     return converted(source(kind))
+
+
+def tar(kind: str) -> Path:
+    """The corpus as one tar of images. It is written on first use."""
+    path = DATA / f"{kind}.tar"
+    if not path.exists():
+        with tarfile.open(path.with_suffix(".partial"), "w", format=tarfile.USTAR_FORMAT) as file:
+            for number, (image, _) in enumerate(Records(source(kind))):
+                member = tarfile.TarInfo(f"{number:09d}.{extension(kind)}")
+                member.size = len(image)
+                file.addfile(member, io.BytesIO(image))
+        path.with_suffix(".partial").rename(path)
+    return in_memory(path)
+
+
+def extension(kind: str) -> str:
+    return "png" if kind == "png" else "jpg"
 
 
 def converted(source: Path) -> Path:
@@ -126,8 +146,19 @@ def _encoded_crops(kind: str, count: int, rng: np.random.Generator) -> Iterator[
         yield file.getvalue()
 
 
+def _tiled(kind: str, count: int, rng: np.random.Generator) -> Iterator[bytes]:
+    pictures, (size, form) = photographs(), _TILED[kind]
+    for _ in range(count):
+        canvas, file, (right, down) = Image.new("RGB", size), io.BytesIO(), rng.integers(0, 300, 2).tolist()
+        for top in range(-down, size[1], 300):  # the smallest photograph is 451×300
+            for left in range(-right, size[0], 450):
+                canvas.paste(pictures[rng.integers(len(pictures))], (left, top))
+        canvas.save(file, form, quality=95)
+        yield file.getvalue()
+
+
 def _identities(kind: str, count: int, rng: np.random.Generator) -> Any:
-    if kind == "photos":
+    if kind != "faces":
         return np.arange(count) * 100 // count
     sizes = np.maximum(1, rng.lognormal(2.5, 1.0, count)).astype(int)  # long tail, mean near 20
     sizes = sizes[: np.searchsorted(np.cumsum(sizes), count) + 1]

@@ -4,11 +4,12 @@ import io
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from PIL import Image
 
-from . import corpus
+from . import baseline, corpus
 from .floor import decode_only
 from .harness import WORKERS, Contender, Figures, compare, endless, fastest_peers, steady_rate
 
@@ -16,21 +17,28 @@ P, K = 32, 4
 
 
 def run() -> str:
-    corpus.release("faces")
+    corpus.release("faces"), corpus.tar("faces")
     plain = {
         "shardfeed": Contender(shardfeed, {"augment": False}),
-        "shardfeed, decoded cache": Contender(shardfeed, {"augment": False, "cached": True}),
         "floor: decoding alone": Contender(decode_only, {"kind": "faces"}),
         **fastest_peers("faces"),
-        "DataLoader + Pillow": Contender(dataloader, {"augment": False}),
+        **baseline.contender("faces"),
+        "the usual loader": Contender(dataloader, {"augment": False}),
         "webdataset + Pillow": Contender(webdataset),
     }
     augmented = {
         "shardfeed": Contender(shardfeed, {"augment": True}),
-        "DataLoader + Pillow": Contender(dataloader, {"augment": True}),
+        "the usual loader": Contender(dataloader, {"augment": True}),
     }
+    cached = {"shardfeed": Contender(shardfeed, {"augment": False, "cached": True})}
+    if turbo := plain.get("TurboLoader"):
+        cached["TurboLoader, .tbl"] = replace(turbo, arguments={"kind": "faces", "cached": True})
     found = compare(plain)
-    parts = [found.chart("faces, flip", "faces"), found.table("faces, flip")]
+    parts = [
+        found.chart("faces, flip", "faces"),
+        found.table("faces, flip"),
+        compare(cached).table("faces, decoded before"),
+    ]
     return "\n\n".join([*parts, compare(augmented).table("faces, full augmentation")])
 
 

@@ -97,13 +97,18 @@ def compare(contenders: Mapping[str, Contender], rounds: int = ROUNDS) -> Compar
 
 
 def fastest_peers(kind: str) -> dict[str, Contender]:
-    """DALI and FFCV, if `make peers` has installed them."""
+    """Those that `make peers` installs, and that can do that job."""
     from . import peers
 
     if not (PEERS_PYTHON.parents[1] / "installed").exists():
-        print("  DALI and FFCV are left out: `make peers` installs them.", file=sys.stderr)
+        print("  The fastest peers are left out: `make peers` installs them.", file=sys.stderr)
         return {}
-    functions = {"DALI, CPU": peers.dali, "FFCV": peers.ffcv}
+    functions: dict[str, Callable[..., Figures]] = {
+        "TurboLoader": peers.turboloader,
+        "DALI, CPU": peers.dali,
+        "SPDL": peers.spdl,
+    }
+    functions |= {} if kind == "png" else {"FFCV": peers.ffcv}  # which stores only JPEG or raw pixels
     return {name: Contender(function, {"kind": kind}, str(PEERS_PYTHON)) for name, function in functions.items()}
 
 

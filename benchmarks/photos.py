@@ -1,43 +1,44 @@
 """ImageNet's training recipe in batches of 128, ending as normalised float32 on the CPU."""
 
 import io
+import os
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from . import corpus
-from .floor import decode_only
+from . import baseline, corpus
 from .harness import WORKERS, Contender, Figures, compare, endless, fastest_peers, steady_rate
 from .peers import BATCH, SIZE
 
+_TITLES = {"photos": "photos, random resized crop", "large": "1600×1200 JPEG", "png": "512×512 PNG"}
+
 
 def run() -> str:
-    corpus.release("photos")
-    contenders = {
-        "shardfeed": Contender(shardfeed),
-        "shardfeed, without its C": Contender(shardfeed, {"compiled": False}),
-        "floor: decoding alone": Contender(decode_only, {"kind": "photos"}),
-        **fastest_peers("photos"),
-        "DataLoader + Pillow": Contender(dataloader),
-    }
-    found, title = compare(contenders), "photos, random resized crop"
-    difference = f"The crops differ from Pillow's by {_difference_from_pillow():.2f} of 255 on average."
-    return "\n\n".join([found.chart(title, "photos"), found.table(title), difference])
+    return "\n\n".join(map(_tables, _TITLES))
 
 
-def shardfeed(compiled: bool = True) -> Figures:
+def _tables(kind: str) -> str:
+    corpus.release(kind), corpus.tar(kind)
+    contenders = {"shardfeed": Contender(shardfeed, {"kind": kind, "reduce": kind == "large"})}
+    if kind == "large":
+        contenders["shardfeed, without `reduce`"] = Contender(shardfeed, {"kind": kind})
+    if kind == "photos":
+        contenders["shardfeed, without its C"] = Contender(shardfeed, {"kind": kind, "compiled": False})
+    contenders |= fastest_peers(kind) | baseline.contender(kind)
+    if kind == "photos":
+        contenders["the usual loader"] = Contender(dataloader)
+    found, title = compare(contenders), _TITLES[kind]
+    difference = f"The crops differ from Pillow's by {_difference_from_pillow(kind):.2f} of 255 on average."
+    return "\n\n".join([*([found.chart(title, kind)] if kind == "photos" else []), found.table(title), difference])
+
+
+def shardfeed(kind: str = "photos", reduce: bool = False, compiled: bool = True) -> Figures:
+    os.environ["SHARDFEED_NO_C"] = "0" if compiled else "1"
     import shardfeed as sf
 
-    def without_c(batch: Any, random: Any) -> Any:
-        from shardfeed.pipelines.pixels import native as pixels
-        from shardfeed.shards.codecs import jpeg
-
-        vars(jpeg)["compiled"] = vars(pixels)["compiled"] = None
-        return batch
-
-    stages = sf.imagenet_recipe() if compiled else [without_c, *sf.imagenet_recipe()]
-    loader = sf.Loader(sf.Dataset(corpus.release("photos")), sf.ShuffleSampler(BATCH), stages, workers=WORKERS)
+    stages = sf.imagenet_recipe(reduce=reduce)
+    loader = sf.Loader(sf.Dataset(corpus.release(kind)), sf.ShuffleSampler(BATCH), stages, workers=WORKERS)
     return steady_rate(endless(loader, lambda batch: len(batch["image"])))
 
 
@@ -66,18 +67,22 @@ def usual_loader(workers: int, **options: Any) -> Any:
     return DataLoader(Photos(), BATCH, True, num_workers=workers, drop_last=True, persistent_workers=True, **options)
 
 
-def _difference_from_pillow() -> float:
+def _difference_from_pillow(kind: str) -> float:
     import shardfeed as sf
 
     crops: list[Any] = []
 
     class Noting(sf.RandomResizedCrop):
+        fused = True
+
         def _crops(self, whole: Any, random: Any) -> Any:
             crops.extend(super()._crops(whole, random))
             return crops
 
-    data, records = sf.Dataset(corpus.release("photos")), corpus.Records(corpus.source("photos"))
-    batch = next(iter(sf.Loader(data, sf.ShuffleSampler(BATCH), [sf.Decode(), Noting(SIZE)], workers=0)))
+    data, records = sf.Dataset(corpus.release(kind)), corpus.Records(corpus.source(kind))
+    batch = next(
+        iter(sf.Loader(data, sf.ShuffleSampler(BATCH), [sf.Decode(reduce=kind == "large"), Noting(SIZE)], workers=0))
+    )
     differences = []
     for key, ours, (top, left, height, width) in zip(batch["key"], batch["image"], crops, strict=True):
         part = Image.open(io.BytesIO(records[int(key)][0])).crop((left, top, left + width, top + height))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shardfeed.shards.codecs import images, jpeg
+from shardfeed.shards.codecs import images
 
 from .kind import Array, Move, Picture, Size, Stack
 
@@ -19,11 +19,8 @@ class Image(Picture):
     def decode(self, data: bytes, limit: int) -> Array:
         return images.decode(data)
 
-    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], out: Array | None = None) -> Array | None:
-        if not jpeg.compiled or data[:2] != b"\xff\xd8":
-            return None
-        pixels = np.empty((*part[2:], 3), np.uint8) if out is None else out
-        return pixels if jpeg.compiled.decode(data, pixels, *size, *part) else None
+    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], shrink: int = 1) -> Array | None:
+        return images.decode_part(data, size, part, shrink)
 
     def move(self, value: Array, move: Move, size: Size) -> Array:
         return move.image(value)

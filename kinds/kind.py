@@ -107,8 +107,11 @@ class Picture(Spatial):
     def size_of(self, value: Array) -> Size:
         return value.shape[0], value.shape[1]
 
-    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], out: Array | None = None) -> Array | None:
-        """A short cut to the pixels of (top, left, height, width) alone, or None where there is none."""
+    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], shrink: int = 1) -> Array | None:
+        """A short cut to the pixels of (top, left, height, width) alone, or None where there is none.
+
+        With `shrink`, the part is of the picture with its sides divided by that, and rounded up.
+        """
         return None
 
     def move(self, value: Array, move: Move, size: Size) -> Array:

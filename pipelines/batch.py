@@ -14,7 +14,7 @@ from shardfeed.kinds.image import Image
 from shardfeed.kinds.kind import Array, Kind, Size
 from shardfeed.kinds.table import fields_of
 from shardfeed.pipelines.pixels.decoder import Encoded
-from shardfeed.pipelines.pixels.lazy import Change, LazyPictures
+from shardfeed.pipelines.pixels.lazy import Change, Lazy, LazyPictures
 from shardfeed.samplers.plan import Layout
 from shardfeed.shards.errors import ShardfeedError, listed
 
@@ -51,6 +51,7 @@ class Batch(dict[str, Any]):
         self.original_sizes: list[Size] = []  # of each sample's first picture, as it is stored
         self.supplied: frozenset[str] = frozenset()  # the entries that come from the data or the sampler
         self.ignore: dict[str, int] = {}  # for masks: the value of what a stage pads
+        self.mixed = False  # whether MixUp or CutMix has mixed its samples
         self.channels_first = False  # whether the images have been stacked so
         self.joined: dict[str, list[int]] = {}  # lists of arrays that travel as one, with their lengths
         for name in self.keys() if not _is_compiling() and _steps else ():
@@ -97,9 +98,9 @@ class Batch(dict[str, Any]):
 
     def realise(self) -> None:
         """Do the work that fused stages have put off, so that image fields are plain lists."""
-        for name, value in self.items():
-            if isinstance(value, LazyPictures):
-                self[name] = [image if image.flags.writeable else image.copy() for image in value]
+        if lazy := {name: value for name, value in self.items() if isinstance(value, Lazy)}:
+            samples = list(zip(*lazy.values(), strict=True))
+            self.update({name: [sample[place] for sample in samples] for place, name in enumerate(lazy)})
 
     def add(self, name: str, value: Any) -> None:
         """A stage's own entry, which must not take the place of a field or a column."""
@@ -208,7 +209,7 @@ class Batch(dict[str, Any]):
         batch = Batch(entries)
         batch.kinds, batch.encoded, batch.sizes = dict(self.kinds), dict(self.encoded), self.sizes
         batch.epoch, batch.step, batch.layout, batch.ignore = self.epoch, self.step, self.layout, self.ignore
-        batch.supplied, batch.original_sizes = self.supplied, self.original_sizes
+        batch.supplied, batch.original_sizes, batch.mixed = self.supplied, self.original_sizes, self.mixed
         batch.channels_first, batch.joined = self.channels_first, self.joined
         return batch
 

@@ -64,9 +64,9 @@ class Loader:
     assigned to the attributes of those names. Lists of rows, a torch `BatchSampler` or a function stand for a
     `CustomSampler` of them.
 
-    `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead. By default the node's
-    cores are shared among its ranks. The data is shared out over `process_group`, or by `rank` and `world_size`, which
-    default to torch.distributed's, then the launcher's.
+    `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead: by default three, or as
+    many as 256 MB hold. By default the node's cores are shared among its ranks. The data is shared out over
+    `process_group`, or by `rank` and `world_size`, which default to torch.distributed's, then the launcher's.
 
     A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
     to `max_replaced` different samples. With `log_keys`, each rank notes the keys it delivers in that folder.
@@ -92,7 +92,7 @@ class Loader:
         memory_format: torch.memory_format | str = torch.channels_last,
         seed: int = 0,
         workers: int | None = None,
-        prefetch: int = 3,
+        prefetch: int | None = None,
         device: str | int | torch.device = "cpu",
         rank: int | None = None,
         world_size: int | None = None,
@@ -109,7 +109,7 @@ class Loader:
             seed=seed,
             columns=field_names(columns, ()),
             workers=None if workers is None else check_integer("workers", workers, minimum=0),
-            prefetch=check_integer("prefetch", prefetch),
+            prefetch=None if prefetch is None else check_integer("prefetch", prefetch),
             device=checked_device(device),
             channels_first=wants_channels_first(memory_format),
             replacer=Replacer(data._view, seed, limit) if on_error == "replace" else None,
@@ -192,6 +192,7 @@ class Loader:
                     if self._key_log:
                         self._key_log.add(batch, rank)
                     yield delivered
+                    del batch, delivered
                     if position.current is not this_pass:
                         if last:  # nothing is lost; a look at the next epoch leaves that as it was
                             if not position.current and position.next_start == (this_pass.epoch + 1, 0):

@@ -121,8 +121,6 @@ class Release:
             table = pa.table([contiguous(column) for column in rows.columns], rows.column_names)
             self._parts[shard] = parts[shard] = IndexTable(table, int(self.shard_bounds[shard]))
             self._recent.append(parts[shard])
-        if len(missing) > 1:
-            pa.default_memory_pool().release_unused()
         return [parts[shard] for shard in shards]
 
     def find(self, rows: NDArray[Any]) -> Found:

@@ -6,6 +6,7 @@ import json
 import struct
 import tarfile
 
+import cv2
 import lmdb
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,21 @@ def picture(number, width=48, height=None):
 
 def jpeg(number, width=48, height=None):
     return encoded(picture(number, width, height), quality=90)
+
+
+SUBSAMPLINGS = ["4:4:4", "4:2:2", "4:2:0", "4:4:0", "4:1:1", "grey"]
+
+
+def subsampled_jpeg(pixels, form, quality, optimize=False, restarts=False):
+    """By OpenCV, since Pillow writes neither 4:4:0 nor 4:1:1."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, int(optimize)]
+    options += [cv2.IMWRITE_JPEG_RST_INTERVAL, int(restarts)]
+    if form != "grey":
+        options += [
+            cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
+            getattr(cv2, "IMWRITE_JPEG_SAMPLING_FACTOR_" + form.replace(":", "")),
+        ]
+    return cv2.imencode(".jpg", pixels[..., 0] if form == "grey" else pixels, options)[1].tobytes()
 
 
 def record(key, label, payload=b""):

@@ -24,7 +24,6 @@ from shardfeed.converters.source import Catalog, Damage, Input, Source, narrowed
 from shardfeed.converters.watch import SourceChangedError, watching
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.table import fields_of
-from shardfeed.shards.codecs.images import codec_versions
 from shardfeed.shards.errors import differences, listed
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import FORMAT, Manifest, shard_path
@@ -33,6 +32,7 @@ from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release
 from shardfeed.shards.storage.store import Store
 
+from .lanczos import codec_versions
 from .layout import arrange
 from .selection import wanted_rows
 from .shard_task import DIGEST_RANGE, ShardTask

@@ -10,9 +10,11 @@ from shardfeed.kinds.image import Image
 from shardfeed.kinds.kind import Array, Spatial
 from shardfeed.kinds.table import KINDS
 from shardfeed.shards.codecs import images
-from shardfeed.shards.codecs.resampling import nearest, resize, size_with_short_side
+from shardfeed.shards.codecs.resampling import nearest, size_with_short_side
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format.fields import Member
+
+from .lanczos import resize
 
 _RESOLUTION = re.compile(r"r\d+")
 
@@ -62,7 +64,7 @@ def _versions(field: str, member: Member, options: Options, reading: Reading) ->
         name = f"r{side}" if field == "image" or _RESOLUTION.fullmatch(field) else f"{field}_r{side}"
         size = size_with_short_side(pixels.shape[0], pixels.shape[1], side)
         images.check_pixels(size[1], size[0], reading.limits.max_pixels)
-        versions[name] = resize(pixels, *size, "lanczos") if photograph else nearest(pixels, *size)
+        versions[name] = resize(pixels, *size) if photograph else nearest(pixels, *size)
 
     usual = options.encode or (member.extension if member.extension in ("jpg", "webp") else "png")
     extension = usual if photograph else "png" if pixels.itemsize <= 2 else "tiff"

@@ -11,9 +11,9 @@ from shardfeed.kinds.kind import Array, Picture, Size, Spatial
 from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import Batch, Fields, chosen_samples, field_names
 from shardfeed.pipelines.pixels.lazy import LazyPictures
-from shardfeed.pipelines.pixels.moves import Crop, Moves, Rotate
+from shardfeed.pipelines.pixels.moves import PADDING, Colour, Crop, Moves
 from shardfeed.pipelines.trace import current_trace, each_sample
-from shardfeed.shards.errors import ShardfeedError, check_integer, listed
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number, listed
 
 Choose = Callable[[int, Size], Moves]  # the moves for a sample whose picture has this size
 
@@ -35,7 +35,7 @@ def move(batch: Batch, choose: Choose, fields: Fields = None, where: NDArray[np.
         for sample in each_sample(samples):
             for each in chosen[sample]:
                 moved = kind.move(values[sample], each, sizes[sample])
-                if name in batch.ignore and isinstance(each, Crop | Rotate):  # the moves that can pad
+                if name in batch.ignore and isinstance(each, PADDING):
                     inside = each.plane(np.ones_like(values[sample]))
                     moved = np.where(inside, moved, moved.dtype.type(batch.ignore[name]))
                 values[sample], sizes[sample] = moved, each.size(sizes[sample])
@@ -123,6 +123,16 @@ def checked_size(name: str, size: Any) -> Size:
     if len(size) != 2:
         raise ShardfeedError(f"{name} must be a number or (height, width), not {size!r}.")
     return check_integer(name, size[0]), check_integer(name, size[1])
+
+
+def checked_colour(name: str, colour: Any) -> Colour:
+    """Three levels of 255, from those or from one."""
+    levels = colour if isinstance(colour, tuple | list) else [colour] * 3
+    if len(levels) != 3:
+        raise ShardfeedError(
+            f"{name} must be a level from 0 to 255, or one for each of red, green and blue, not {colour!r}."
+        )
+    return tuple(check_number(name, level, 0, 255) for level in levels)
 
 
 def _chosen(batch: Batch, fields: Fields) -> dict[str, Spatial]:

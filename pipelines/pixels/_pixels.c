@@ -1,85 +1,10 @@
-/* Three loops over pixels that no array library does well. pixels.py has their twins. */
+/* The loops over pixels that no array library does well. native.py has their twins. */
 
 #include <Python.h>
-#include <stdint.h>
-#include <string.h>
 
 #if defined(__x86_64__) && defined(__GNUC__)
-#include <immintrin.h>
-#define AVX2 __attribute__((target("avx2,f16c")))
-
-enum form { FLOAT32, FLOAT16, BFLOAT16 };
-
-/* Eight floats as halves, rounded to the nearest even. */
-AVX2 static inline __m128i halved(__m256 values, enum form form)
-{
-    if (form == FLOAT16)
-        return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
-    __m256i bits = _mm256_castps_si256(values);
-    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-    bits = _mm256_srli_epi32(_mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7FFF))), 16);
-    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
-}
-
-AVX2 static inline void store_one(void *out, Py_ssize_t i, float value, enum form form)
-{
-    if (form == FLOAT32)
-        ((float *)out)[i] = value;
-    else
-        ((uint16_t *)out)[i] = (uint16_t)_mm_cvtsi128_si32(halved(_mm256_set1_ps(value), form));
-}
-
-/* A float batch is far larger than the CPU's caches. An ordinary store reads each cache line from memory before it
- * overwrites it. Streaming stores skip that read, and leave the caches to the decoder. */
-AVX2 static inline __attribute__((always_inline)) void
-convert(const uint8_t *in, char *out, Py_ssize_t count, const float *scale, int channels, enum form form)
-{
-    const float *shift = scale + channels;
-    const int size = form == FLOAT32 ? 4 : 2;
-    Py_ssize_t i = 0;
-    for (; i < count && (uintptr_t)(out + i * size) % 32; i++)
-        store_one(out, i, in[i] * scale[i % channels] + shift[i % channels], form);
-
-    float scales[24], shifts[24]; /* 24 values hold whole pixels of one to four channels */
-    for (int lane = 0; lane < 24; lane++) {
-        scales[lane] = scale[(i + lane) % channels];
-        shifts[lane] = shift[(i + lane) % channels];
-    }
-    while (i + 24 <= count) {
-        for (int lane = 0; lane < 24; lane += 8, i += 8) {
-            __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(in + i))));
-            values = _mm256_mul_ps(values, _mm256_loadu_ps(scales + lane));
-            values = _mm256_add_ps(values, _mm256_loadu_ps(shifts + lane));
-            if (form == FLOAT32)
-                _mm256_stream_ps((float *)out + i, values);
-            else
-                _mm_stream_si128((__m128i *)(out + i * 2), halved(values, form));
-        }
-    }
-    _mm_sfence();
-    for (; i < count; i++)
-        store_one(out, i, in[i] * scale[i % channels] + shift[i % channels], form);
-}
-
-AVX2 static PyObject *scale_and_shift(PyObject *module, PyObject *arguments)
-{
-    Py_buffer source, target, constants;
-    int form;
-    if (!PyArg_ParseTuple(arguments, "y*w*y*i", &source, &target, &constants, &form))
-        return NULL;
-    const Py_ssize_t count = source.len, channels = constants.len / (2 * sizeof(float));
-    const int sound = target.len == count * (form == FLOAT32 ? 4 : 2) && channels >= 1 && channels <= 4;
-    if (sound && form == FLOAT32)
-        convert(source.buf, target.buf, count, constants.buf, (int)channels, FLOAT32);
-    else if (sound)
-        convert(source.buf, target.buf, count, constants.buf, (int)channels, form);
-    PyBuffer_Release(&source);
-    PyBuffer_Release(&target);
-    PyBuffer_Release(&constants);
-    if (!sound)
-        return PyErr_Format(PyExc_ValueError, "expected one float for each byte, and constants for 1 to 4 channels");
-    Py_RETURN_NONE;
-}
+#include "floats.h"
+#include "resize.h"
 
 /* Written in 16 bits throughout, so that the compiler does sixteen pixels at a time. */
 static inline int16_t least(int16_t a, int16_t b) { return a < b ? a : b; }
@@ -137,26 +62,99 @@ AVX2 static void mirror_row(const uint8_t *in, uint8_t *out, Py_ssize_t size)
         memcpy(out + i, in + size - i - 3, 3);
 }
 
-static PyObject *mirror(PyObject *module, PyObject *arguments)
+/* Where pixels go: the memory, Normalize's constants (none for bytes), and the form. */
+struct target {
+    Py_buffer memory, constants;
+    int form;
+};
+
+static int fits(const struct target *target, Py_ssize_t count, struct output *output)
 {
-    Py_buffer source, target;
-    Py_ssize_t row;
-    if (!PyArg_ParseTuple(arguments, "y*w*n", &source, &target, &row))
+    const Py_ssize_t channels = target->constants.len / (2 * sizeof(float));
+    if (target->form < 0 || target->form > BYTES || target->memory.len != count * (Py_ssize_t)size_of(target->form))
+        return 0;
+    if (target->form != BYTES && (channels < 1 || channels > 4))
+        return 0;
+    *output = output_to(target->memory.buf, target->form, target->constants.buf, (int)channels);
+    return 1;
+}
+
+/* Bytes of height × width × channels, whose rows may lie apart. */
+static int is_image(const Py_buffer *image)
+{
+    return image->ndim == 3 && image->itemsize == 1 && image->len && (image->shape[2] == 1 || image->strides[2] == 1) &&
+           (image->shape[1] == 1 || image->strides[1] == image->shape[2]);
+}
+
+/* 1 if the work is done, 0 if the arguments do not fit it, and -1 if there was no memory. */
+static PyObject *finish(int done, Py_buffer *image, struct target *target)
+{
+    _mm_sfence();
+    PyBuffer_Release(image);
+    PyBuffer_Release(&target->memory);
+    PyBuffer_Release(&target->constants);
+    return done < 0 ? PyErr_NoMemory() : PyBool_FromLong(done);
+}
+
+static int get_image(PyObject *given, void *image)
+{
+    if (!given) { /* a later argument is wrong */
+        PyBuffer_Release(image);
+        return 1;
+    }
+    return PyObject_GetBuffer(given, image, PyBUF_STRIDES) ? 0 : Py_CLEANUP_SUPPORTED;
+}
+
+static PyObject *write_image(PyObject *module, PyObject *arguments)
+{
+    Py_buffer image;
+    struct target to;
+    struct output output;
+    int mirrored;
+    if (!PyArg_ParseTuple(arguments, "O&w*y*ip", get_image, &image, &to.memory, &to.constants, &to.form, &mirrored))
         return NULL;
-    const int sound = source.len == target.len && source.buf != target.buf && row > 0 && !(row % 3 || source.len % row);
-    for (Py_ssize_t at = 0; sound && at < source.len; at += row)
-        mirror_row((const uint8_t *)source.buf + at, (uint8_t *)target.buf + at, row);
-    PyBuffer_Release(&source);
-    PyBuffer_Release(&target);
-    if (!sound)
-        return PyErr_Format(PyExc_ValueError, "expected two different images of one size, and the bytes of a row");
-    Py_RETURN_NONE;
+    if (!is_image(&image) || !fits(&to, image.len, &output) || (mirrored && image.shape[2] != 3))
+        return finish(0, &image, &to);
+    const Py_ssize_t size = image.shape[1] * image.shape[2];
+    if (!mirrored && image.strides[0] == size) {
+        write_pixels(image.buf, image.len, &output);
+        return finish(1, &image, &to);
+    }
+    uint8_t *const turned = malloc(size);
+    for (Py_ssize_t y = 0; turned && y < image.shape[0]; y++) {
+        const uint8_t *row = (const uint8_t *)image.buf + y * image.strides[0];
+        if (mirrored)
+            mirror_row(row, turned, size);
+        write_pixels(mirrored ? turned : row, size, &output);
+    }
+    free(turned);
+    return finish(turned ? 1 : -1, &image, &to);
+}
+
+static PyObject *write_resized(PyObject *module, PyObject *arguments)
+{
+    Py_buffer image;
+    struct target to;
+    struct output output;
+    struct axis y, x;
+    int mirrored, filter;
+    if (!PyArg_ParseTuple(arguments, "O&w*y*ipi(ffiii)(ffiii)", get_image, &image, &to.memory, &to.constants, &to.form,
+                          &mirrored, &filter, &y.start, &y.end, &y.whole, &y.first, &y.count, &x.start, &x.end, &x.whole,
+                          &x.first, &x.count))
+        return NULL;
+    if (!is_image(&image) || image.shape[2] != 3 || image.shape[0] > LONGEST || image.shape[1] > LONGEST)
+        return finish(0, &image, &to);
+    y.size = (int)image.shape[0], x.size = (int)image.shape[1];
+    if (filter < 0 || filter > LANCZOS || !is_sound(y) || !is_sound(x) ||
+        !fits(&to, 3 * (Py_ssize_t)y.count * x.count, &output))
+        return finish(0, &image, &to);
+    return finish(resize(image.buf, image.strides[0], y, x, filter, mirrored, &output) ? 1 : -1, &image, &to);
 }
 
 static PyMethodDef methods[] = {
-    {"scale_and_shift", scale_and_shift, METH_VARARGS, NULL},
+    {"write", write_image, METH_VARARGS, NULL},
+    {"write_resized", write_resized, METH_VARARGS, NULL},
     {"turn_hue", turn_hue, METH_VARARGS, NULL},
-    {"mirror", mirror, METH_VARARGS, NULL},
     {NULL},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_pixels", NULL, 0, methods};

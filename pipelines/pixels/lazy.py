@@ -6,32 +6,64 @@ before decoding, so that only its part is decoded.
 """
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 from time import perf_counter
 from typing import Self
 
-import numpy as np
-
 from shardfeed.kinds.image import Image
-from shardfeed.kinds.kind import Array, Move, Picture, Size
+from shardfeed.kinds.kind import Array, Picture, Size
 from shardfeed.pipelines.trace import StageFailure, current_trace
 from shardfeed.shards.errors import ShardfeedError
 
 from .decoder import Decoder
-from .moves import Crop, Moves, Scale
+from .moves import Crop, Mirror, Moves, Scale
+from .native import Resizing
+from .parts import Parts, Work
 
 Change = Callable[[Array, int], Array]  # from an image and its place in the batch to the changed image
-_Work = list[tuple[str, Move | Change]]  # each with the name of its stage
+# A picture, how it is still to be resized, whether it is then to be mirrored, and the stage that resizes.
+Unfinished = tuple[Array, Resizing | None, bool, str]
 
-_HANDFUL_BYTES = 320_000  # stays in a core's own cache
+
+class Lazy(ABC):
+    """Stands for a list of arrays. Those that share their work are cheapest if they are gone through side by side."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Array]: ...
+
+    def unfinished(self) -> Iterator[Unfinished]:
+        """Without what `native.write` can do on the way into the batch."""
+        return ((array, None, False, "") for array in self)
 
 
-class LazyPictures:
-    def __init__(self, kind: Picture, decoder: Decoder, sizes: list[Size]) -> None:
-        self._kind, self._decoder, self._stored_sizes = kind, decoder, sizes
+class LazyArrays(Lazy):
+    def __init__(self, count: int, make: Callable[[int], Array]) -> None:
+        trace = current_trace()
+        self._count, self._make, self._stage, self._seconds = count, make, trace.stage, trace.seconds
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Array]:
+        for sample in range(self._count):
+            began = perf_counter()
+            try:
+                array = self._make(sample)
+            except Exception as error:
+                raise StageFailure(self._stage, sample) from error
+            self._seconds[self._stage] += perf_counter() - began
+            yield array
+
+
+class LazyPictures(Lazy):
+    def __init__(self, kind: Picture, decoder: Decoder, sizes: list[Size], reduce: bool = False) -> None:
+        self._kind, self._parts = kind, Parts(kind, decoder, sizes, reduce)
         self.sizes = list(sizes)  # after the moves so far
-        self._work: list[_Work] = [[] for _ in sizes]
+        self._work: list[Work] = [[] for _ in sizes]
         trace = current_trace()
         self._decoding_stage, self._seconds = trace.stage, trace.seconds
 
@@ -39,9 +71,10 @@ class LazyPictures:
         return len(self.sizes)
 
     def copy(self) -> Self:
+        """The copies share each decoding."""
         other = copy.copy(self)
         other.sizes, other._work = list(self.sizes), [list(work) for work in self._work]
-        other._decoder = replace(self._decoder, members=list(map(copy.copy, self._decoder.members)))
+        self._parts.copies += 1
         return other
 
     def add(self, change: Change, samples: Iterable[int]) -> None:
@@ -62,46 +95,26 @@ class LazyPictures:
 
     def __iter__(self) -> Iterator[Array]:
         for sample in range(len(self)):
-            began = perf_counter()
-            picture, works = self._decode(sample)
-            self._seconds[self._decoding_stage] += perf_counter() - began
-            yield self._worked(picture, sample, works)
+            picture, works = self._decoded(sample)
+            picture = self._worked(picture, sample, works)
+            yield picture if picture.flags.c_contiguous and picture.flags.writeable else picture.copy()
 
-    def handfuls(self) -> Iterator[Array]:
-        """The pictures, a few stacked at a time. Each stack is valid until the next is asked for.
+    def unfinished(self) -> Iterator[Unfinished]:
+        is_image = isinstance(self._kind, Image)
+        for sample in range(len(self)):
+            picture, works = self._decoded(sample)
+            works, resizing, mirrored, stage = (
+                _without_ending(works) if works and is_image else (works, None, False, "")
+            )
+            yield self._worked(picture, sample, works) if works else picture, resizing, mirrored, stage
 
-        Small images of one size take so little time that the calls around each would add a tenth to it.
-        """
-        height, width = size = self.sizes[0]
-        count = _HANDFUL_BYTES // max(3 * height * width, 1)
-        if not isinstance(self._kind, Image) or count < 2 or {*self.sizes, *self._stored_sizes} != {size}:
-            yield from (picture[None] for picture in self)
-            return
-        stack, whole = np.empty((count, *size, 3), np.uint8), (0, 0, *size)
-        places = list(stack)
-        for start in range(0, len(self), count):
-            began, members = perf_counter(), self._decoder.members[start : start + count]
-            for sample, (data, place) in enumerate(zip(members, places, strict=False), start):
-                if type(data) is not bytes or self._kind.decode_part(data, size, whole, place) is None:
-                    place[...] = self._decoder.value(sample, size)
-            self._seconds[self._decoding_stage] += perf_counter() - began
-            for sample, place in enumerate(places[: len(members)], start):
-                if self._work[sample]:
-                    place[...] = self._worked(place, sample, self._work[sample])
-            yield stack[: len(members)]
+    def _decoded(self, sample: int) -> tuple[Array, Work]:
+        began = perf_counter()
+        decoded = self._parts.decode(sample, self._work[sample], self.sizes[sample])
+        self._seconds[self._decoding_stage] += perf_counter() - began
+        return decoded
 
-    def _decode(self, sample: int) -> tuple[Array, _Work]:
-        """The pixels, and the work that is still to do."""
-        data, size, works = self._decoder.members[sample], self._stored_sizes[sample], self._work[sample]
-        if data is None:  # padding stays zero
-            return self._decoder.value(sample, self.sizes[sample]), []
-        crop = works[0][1] if works and isinstance(works[0][1], Crop) else None
-        part = self._kind.decode_part(data, size, crop or (0, 0, *size)) if isinstance(data, bytes) else None
-        if part is None:
-            return self._decoder.value(sample), works
-        return part, works[1:] if crop else works
-
-    def _worked(self, picture: Array, sample: int, works: _Work) -> Array:
+    def _worked(self, picture: Array, sample: int, works: Work) -> Array:
         began = perf_counter()
         for stage, work in works:
             try:
@@ -117,3 +130,15 @@ class LazyPictures:
             self._seconds[stage] += ended - began
             began = ended
         return picture
+
+
+def _without_ending(works: Work) -> tuple[Work, Resizing | None, bool, str]:
+    """The ending is a resize, a crop within its result, and a mirror, or the first or the last of these."""
+    if mirrored := type(works[-1][1]) is Mirror:
+        works = works[:-1]
+    if works and type(last := works[-1][1]) is Scale:
+        return works[:-1], Resizing(*last), mirrored, works[-1][0]
+    scale, crop = (works[-2][1], works[-1][1]) if len(works) > 1 else (None, None)
+    if type(scale) is Scale and type(crop) is Crop and crop.lies_within(scale[:2]):
+        return works[:-2], Resizing(*scale, crop), mirrored, works[-2][0]
+    return works, None, mirrored, ""

@@ -1,4 +1,4 @@
-"""The five ways to move pixels. Every geometric stage is made of them, and each kind of field knows how to follow.
+"""The ways to move pixels. Every geometric stage is made of them, and each kind of field knows how to follow.
 
 A pixel's centre has whole-number coordinates (x, y), as in OpenCV.
 """
@@ -10,10 +10,15 @@ import cv2
 import numpy as np
 
 from shardfeed.kinds.kind import Array, Move, Size
-from shardfeed.shards.codecs.resampling import nearest, resize
+from shardfeed.shards.codecs.resampling import nearest
 
-from .native import mirror
+from .native import Resizing, mirror, resized
 
+Colour = tuple[float, ...]  # a level for each channel
+
+WARPS = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+PADDING_MODES = {"constant": cv2.BORDER_CONSTANT, "edge": cv2.BORDER_REPLICATE}
+PADDING_MODES |= {"reflect": cv2.BORDER_REFLECT_101, "symmetric": cv2.BORDER_REFLECT}
 _SAME = np.eye(3)
 _OPENCV_TYPES = (np.dtype("u1"), np.dtype("u2"), np.dtype("f4"))
 
@@ -31,6 +36,9 @@ class Crop(NamedTuple):
 
     def changes_nothing(self, before: Size) -> bool:
         return self == (0, 0, *before)
+
+    def lies_within(self, size: Size) -> bool:
+        return min(self[:2]) >= 0 and self.top + self.height <= size[0] and self.left + self.width <= size[1]
 
     def carried(self, base: Size, size: Size) -> "Crop":
         """The same part of the picture at `size`, as this is at the size `base`."""
@@ -59,6 +67,7 @@ class Scale(NamedTuple):
     height: int
     width: int
     interpolation: str
+    box: tuple[float, float, float, float] | None = None  # as in `Resizing`; only a JPEG that was shrunk has one
 
     def size(self, before: Size) -> Size:
         return self.height, self.width
@@ -67,7 +76,7 @@ class Scale(NamedTuple):
         return self[:2] == before
 
     def image(self, image: Array) -> Array:
-        return resize(image, *self)
+        return resized(image, Resizing(*self))
 
     def plane(self, plane: Array) -> Array:
         return nearest(plane, self.height, self.width)
@@ -124,23 +133,75 @@ class Rotate(NamedTuple):
     def size(self, before: Size) -> Size:
         return before
 
-    def image(self, image: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
-        height, width = image.shape[:2]
-        pixels = self.matrices((height, width))[0][:2]
-        return cv2.warpAffine(image, pixels, (width, height), flags=interpolation).reshape(image.shape)
+    def image(self, image: Array) -> Array:
+        return _warped(image, self.matrices(image.shape[:2])[0][:2], cv2.INTER_LINEAR)
 
     def plane(self, plane: Array) -> Array:
-        if plane.dtype in _OPENCV_TYPES:
-            return self.image(plane, cv2.INTER_NEAREST)
-        return self.image(plane.astype(np.float64), cv2.INTER_NEAREST).astype(plane.dtype)
+        return _warped_plane(plane, self.matrices(plane.shape[:2])[0][:2])
 
     def matrices(self, before: Size) -> tuple[Array, Array]:
         pixels = cv2.getRotationMatrix2D((before[1] // 2, before[0] // 2), self.degrees, 1)
         return np.vstack([pixels, [0, 0, 1]]), _SAME
 
 
+class Border(NamedTuple):
+    """Add so many pixels on each side. `mode` is one of `PADDING_MODES`, and "constant" fills with that colour."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+    mode: str
+    fill: Colour
+
+    def size(self, before: Size) -> Size:
+        return self.top + before[0] + self.bottom, self.left + before[1] + self.right
+
+    def image(self, image: Array) -> Array:
+        sides, mode = (self.top, self.bottom, self.left, self.right), PADDING_MODES[self.mode]
+        return cv2.copyMakeBorder(image, *sides, mode, value=self.fill).reshape(*self.size(image.shape[:2]), -1)
+
+    def plane(self, plane: Array) -> Array:
+        sides = [(self.top, self.bottom), (self.left, self.right), *[(0, 0)] * (plane.ndim - 2)]
+        return np.pad(plane, sides, self.mode)  # type: ignore[call-overload, no-any-return]
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        return Crop(-self.top, -self.left, 0, 0).matrices(before)
+
+
+class Warp(NamedTuple):
+    """An affine map that keeps the size. `matrix` takes a pixel (x, y, 1) to its new place, and has two rows."""
+
+    matrix: tuple[float, ...]
+    interpolation: str
+    fill: Colour
+
+    def size(self, before: Size) -> Size:
+        return before
+
+    def image(self, image: Array) -> Array:
+        return _warped(image, np.array(self.matrix, float).reshape(2, 3), WARPS[self.interpolation], self.fill)
+
+    def plane(self, plane: Array) -> Array:
+        return _warped_plane(plane, np.array(self.matrix, float).reshape(2, 3))
+
+    def matrices(self, before: Size) -> tuple[Array, Array]:
+        return np.reshape([*self.matrix, 0, 0, 1.0], (3, 3)), _SAME
+
+
 Moves = Sequence[Move]
+PADDING = Crop | Rotate | Border | Warp  # the moves that can add pixels
 
 
 def centre_crop(size: Size, height: int, width: int) -> Crop:
     return Crop((size[0] - height) // 2, (size[1] - width) // 2, height, width)
+
+
+def _warped(image: Array, matrix: Array, interpolation: int, fill: Colour = (0,)) -> Array:
+    return cv2.warpAffine(image, matrix, image.shape[1::-1], flags=interpolation, borderValue=fill).reshape(image.shape)
+
+
+def _warped_plane(plane: Array, matrix: Array) -> Array:
+    if plane.dtype in _OPENCV_TYPES:
+        return _warped(plane, matrix, cv2.INTER_NEAREST)
+    return _warped(plane.astype(np.float64), matrix, cv2.INTER_NEAREST).astype(plane.dtype)

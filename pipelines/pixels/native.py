@@ -1,25 +1,70 @@
-"""From bytes to floats, mirroring, and turning hues.
+"""Writing pixels into a batch: resized, mirrored, and as floats, in one pass. Also turning hues.
 
 Each runs in C where that was built and the CPU has AVX2, and else in a slower twin that gives the same bits.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from shardfeed.kinds.kind import Array
+from shardfeed.shards.codecs.compiled import extension
 
-try:
-    from . import _pixels as compiled
-except ImportError:
-    compiled = None  # type: ignore[assignment]
+compiled: Any = extension(f"{__package__}._pixels")
 
-
+INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "box", "nearest")
+_FILTERS = {name: number for number, name in enumerate(INTERPOLATIONS[:3])}  # that the C has
 # NumPy has no such type. Its bits travel under this one, until they become a tensor.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 FLOATS: dict[str, np.dtype[Any]] = {"float32": np.dtype("f4"), "float16": np.dtype("f2"), "bfloat16": BFLOAT16}
-_FORMS = {dtype: number for number, dtype in enumerate(FLOATS.values())}
+_FORMS = {dtype: number for number, dtype in enumerate([*FLOATS.values(), np.dtype("u1")])}
+_NO_CONSTANTS = np.empty(0, np.float32)
+
+
+class Resizing(NamedTuple):
+    """To `height` and `width`, with the pixels that Pillow gives if it goes along the rows first."""
+
+    height: int
+    width: int
+    interpolation: str
+    box: tuple[float, float, float, float] | None = None  # the part to resize: top, bottom, left, right
+    kept: tuple[int, int, int, int] | None = None  # of the result: top, left, height, width
+
+
+def write(image: Array, out: Array, constants: Array | None, resizing: Resizing | None, mirrored: bool) -> Array:
+    """Resize, mirror, and then `scale_and_shift` if there are `constants`. `out` has the result's shape."""
+    form, numbers = _FORMS.get(out.dtype, -1), _NO_CONSTANTS if constants is None else constants
+    if compiled is not None and image.dtype.char == "B":
+        if resizing is None:
+            if compiled.write(image, out, numbers, form, mirrored):
+                return out
+        elif resizing.interpolation in _FILTERS:
+            height, width, interpolation, box, kept = resizing
+            top, bottom, left, right = box or (0, image.shape[0], 0, image.shape[1])
+            y, x, rows, columns = kept or (0, 0, height, width)
+            axes = (top, bottom, height, y, rows), (left, right, width, x, columns)
+            if compiled.write_resized(image, out, numbers, form, mirrored, _FILTERS[interpolation], *axes):
+                return out
+    image = image if resizing is None else _resized_by_pillow(image, resizing)
+    image = cv2.flip(image, 1).reshape(image.shape) if mirrored else image
+    if constants is not None:
+        return scale_and_shift(image, constants, out)
+    out[...] = image
+    return out
+
+
+def resized(image: Array, resizing: Resizing) -> Array:
+    """A uint8 image of one or three channels; `image` itself if nothing would change."""
+    if image.shape[:2] == resizing[:2] and resizing[3:] == (None, None):
+        return image
+    size = resizing.kept[2:] if resizing.kept else resizing[:2]
+    return write(image, np.empty((*size, *image.shape[2:]), np.uint8), None, resizing, False)
+
+
+def mirror(image: Array) -> Array:
+    return write(image, np.empty(image.shape, image.dtype), None, None, True)
 
 
 def scale_and_shift(image: Array, constants: Array, out: Array) -> Array:
@@ -29,20 +74,15 @@ def scale_and_shift(image: Array, constants: Array, out: Array) -> Array:
     elif constants.shape[1] > 4:
         out[...] = _rounded(image * constants[0] + constants[1], out.dtype)
     elif compiled is not None:
-        compiled.scale_and_shift(np.ascontiguousarray(image), out, constants, _FORMS[out.dtype])
+        flat = np.ascontiguousarray(image).reshape(1, -1, 1)
+        if flat.size and not compiled.write(flat, out, constants, _FORMS[out.dtype], False):
+            raise ValueError(f"an image of {image.shape} does not fit into {out.shape}")
     else:
         table = _rounded(np.arange(256, dtype=np.float32).reshape(1, 256, 1) * constants[0] + constants[1], out.dtype)
         bits = f"i{out.itemsize}"
-        flat = (len(image), -1, constants.shape[1])
-        cv2.LUT(image.reshape(flat), table.view(bits), out.view(bits).reshape(flat))
+        flat_shape = (len(image), -1, constants.shape[1])
+        cv2.LUT(image.reshape(flat_shape), table.view(bits), out.view(bits).reshape(flat_shape))
     return out
-
-
-def mirror(image: Array) -> Array:
-    if compiled is not None and image.shape[2:] == (3,) and image.dtype.char == "B" and image.flags.c_contiguous:
-        compiled.mirror(image, out := np.empty(image.shape, np.uint8), 3 * image.shape[1])
-        return out
-    return cv2.flip(image, 1).reshape(image.shape)
 
 
 def turn_hue(image: Array, turns: float) -> Array:
@@ -71,3 +111,19 @@ def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:
         return values.astype(dtype, copy=False)
     bits = values.view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16).view(BFLOAT16)
+
+
+def _resized_by_pillow(image: Array, resizing: Resizing) -> Array:
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] not in (1, 3):
+        raise TypeError(f"resizing needs uint8 images of 1 or 3 channels, not {image.dtype} of shape {image.shape}")
+    height, width, interpolation, box, kept = resizing
+    picture, how = (
+        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image),
+        Image.Resampling[interpolation.upper()],
+    )
+    start, end, first, last = box or (0, picture.height, 0, picture.width)
+    # Pass by pass, since Pillow's own order depends on its version.
+    picture = picture.resize((width, picture.height), how, (first, 0, last, picture.height))
+    whole = np.array(picture.resize((width, height), how, (0, start, width, end)))
+    top, left, rows, columns = kept or (0, 0, height, width)
+    return whole.reshape(height, width, -1)[top : top + rows, left : left + columns]

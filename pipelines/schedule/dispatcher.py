@@ -16,6 +16,7 @@ from shardfeed.samplers.plan import Step
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.cache.schedule import Visits
 from shardfeed.shards.reader import UnreadableError
+from shardfeed.shards.system.memory import release_freed_memory
 
 from .cache_client import CacheClient
 from .lookahead import Lookahead
@@ -65,20 +66,25 @@ class Dispatcher:
                     began = time.perf_counter()
                     self.cache.ready(number, wait=True)
                     self.costs.waited_for_cache += (time.perf_counter() - began) * (number > start)
+                if len(self._submitted) < self.pool.capacity:  # the trainer may have let go of a batch
                     self._fill(share, stretches, number, None)
                 batch = self._take(share, number)
                 self.cache.done(number + 1)
                 self._fill(share, stretches, number + 1, following(number))  # before the trainer does its own work
                 stretches.reached(number)
                 yield batch
+                del batch  # which frees its slot, unless the trainer holds it
 
     def _prepare(self, share: Share, steps: range) -> Visits | None:
         share.step(steps.start)  # a streamed plan makes the whole stretch
-        return self.cache.visits(share.plan, steps, lambda number: self._rows_read(share.step(number)))
+        visits = self.cache.visits(share.plan, steps, lambda number: self._rows_read(share.step(number)))
+        if self.view.release.in_parts:
+            release_freed_memory()
+        return visits
 
     def _fill(self, share: Share, stretches: Lookahead[Visits | None], first: int, following: Share | None) -> None:
         stretches.has(first)  # so that the cache hears of the next stretch as soon as it is planned
-        for number in range(first + len(self._submitted), first + self.pool.capacity):
+        for number in range(first + len(self._submitted), first + self.pool.room()):
             if number < len(share.plan) and stretches.has(number) and self.cache.ready(number, wait=False):
                 self._submit(share, number)
             elif following and 0 <= number - len(share.plan) < len(following.plan) and self._may_begin(following):

@@ -35,7 +35,7 @@ class Settings:
     seed: int
     columns: list[str]
     workers: int | None
-    prefetch: int
+    prefetch: int | None
     device: torch.device
     channels_first: bool
     replacer: Replacer | None

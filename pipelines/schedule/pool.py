@@ -24,6 +24,7 @@ from shardfeed.shards.system.open_files import allow_more
 from .watchdog import Watchdog
 
 _DEATHS_A_STEP = 3
+_USUAL_PREFETCH, _BYTES_A_WORKER = 3, 256_000_000
 _log = logging.getLogger("shardfeed")
 
 
@@ -44,7 +45,10 @@ class Job:
 
 
 class Pool(Protocol):
-    capacity: int  # how many tasks may be submitted and not yet taken
+    capacity: int  # the most that `room` can be
+
+    def room(self) -> int:
+        """How many tasks may now be submitted and not yet taken."""
 
     def use(self, runner: Runner) -> bool:
         """At a pass's start: work with the stages as they are now. Returns whether they have changed."""
@@ -72,6 +76,9 @@ class InlinePool:
         self._tasks: dict[tuple[int, int], Job] = {}
         self._at_start: bytes | None = None
         self._as_left: bytes | None = None  # by the last step; None if the stages are not watched
+
+    def room(self) -> int:
+        return 1
 
     def use(self, runner: Runner) -> bool:
         self._runner, before = runner, self._at_start
@@ -112,7 +119,9 @@ class _Worker:
 class ProcessPool:
     """Works only while the trainer is inside `submit` or `take`: it has no thread to compete for the GIL."""
 
-    def __init__(self, workers: int, prefetch: int, costs: Costs, watchdog: Watchdog) -> None:
+    def __init__(self, workers: int, prefetch: int | None, costs: Costs, watchdog: Watchdog) -> None:
+        """Without `prefetch`, large batches get fewer slots."""
+        self._by_bytes, self._batch_size, prefetch = prefetch is None, 0.0, prefetch or _USUAL_PREFETCH
         # A slot is open twice once it is mapped, and a worker three times.
         allow_more(2 * (workers * prefetch + LENT_AT_MOST) + 3 * workers + 8, "lower workers or prefetch")
         self._watchdog = watchdog
@@ -122,6 +131,15 @@ class ProcessPool:
         self._lent: list[Slot] = []
         self._workers: list[_Worker] = []
         self._stages = self._runner = b""
+
+    def room(self) -> int:
+        if not self._by_bytes:
+            return self.capacity
+        # Each worker can always have a task, and one more slot lets the quicker go on while the trainer waits.
+        slots = max(self._count * _BYTES_A_WORKER // self._batch_size if self._batch_size else 0, self._count + 1)
+        if slots >= len(self._slots):
+            return self.capacity
+        return int(min(max(slots - sum(slot.lent for slot in self._lent), self._count), self.capacity))
 
     def use(self, runner: Runner) -> bool:
         try:
@@ -156,6 +174,7 @@ class ProcessPool:
         del self._jobs[epoch, step]
         if isinstance(job.answer, Failure):
             raise job.answer.rebuilt()
+        self._batch_size = max(job.answer.size, 0.99 * self._batch_size)  # a slot stays as large as it has been
         self._lent = [slot for slot in self._lent if slot.lent]
         if lend := len(self._lent) < LENT_AT_MOST:
             self._lent.append(self._slots[job.slot])

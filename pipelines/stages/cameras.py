@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import checked_size, move, picture_sizes, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import LazyArrays
 from shardfeed.pipelines.pixels.moves import Crop, Scale, Turn
 from shardfeed.pipelines.trace import current_trace
 from shardfeed.shards.errors import ShardfeedError, check_number, check_range
@@ -94,11 +96,12 @@ class Unproject:
         depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in (Depth, Intrinsics, Extrinsics))
         if depths is None or intrinsics is None:
             raise ShardfeedError("Unproject needs a decoded field of depth and one of intrinsics. Leave it out.")
-        batch.add("cam_points", points := list(map(_in_camera, depths, intrinsics)))
+        points = lru_cache(1)(lambda sample: _in_camera(depths[sample], intrinsics[sample]))
+        batch.add("cam_points", LazyArrays(len(depths), points))  # lists of all would take as much memory as the batch
         batch.add("point_masks", [depth > _LEAST_DEPTH for depth in depths])
         batch.kinds |= {"cam_points": PointMap.name, "point_masks": Mask.name}
         if extrinsics is not None:
-            batch.add("world_points", list(map(_in_world, points, extrinsics)))
+            batch.add("world_points", LazyArrays(len(depths), lambda n: _in_world(points(n), extrinsics[n])))
             batch.kinds["world_points"] = PointMap.name
         return batch
 
@@ -117,7 +120,7 @@ def _in_world(points: Array, extrinsics: Array) -> Array:
 
 
 def _of_kind(batch: Batch, kind: type[Kind]) -> list[Array] | None:
-    return next((batch[name] for name in batch.fields_of(kind)), None)
+    return next((list(batch[name]) for name in batch.fields_of(kind)), None)
 
 
 def _views(batch: Batch) -> tuple[list[Size], Array]:

@@ -1,13 +1,15 @@
+from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
-from shardfeed.kinds.kind import Size
+from shardfeed.kinds.kind import Array, Size
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import (
     check_same_region,
+    checked_colour,
     checked_size,
     move,
     report_crop,
@@ -15,9 +17,12 @@ from shardfeed.pipelines.engine.geometry import (
     target_size,
 )
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.moves import Crop, Moves, Scale, centre_crop
-from shardfeed.shards.codecs.resampling import INTERPOLATIONS
+from shardfeed.pipelines.pixels.moves import Border, Crop, Moves, Scale, centre_crop
+from shardfeed.pipelines.pixels.native import INTERPOLATIONS
+from shardfeed.pipelines.trace import current_trace
 from shardfeed.shards.errors import check_choice, check_range
+
+from .pad import Pad
 
 _TRIES = 10
 
@@ -52,6 +57,56 @@ class CenterCrop:
         if self.report:
             report_crop(batch, moves, self.fields)
         return move(batch, moves, self.fields)
+
+
+@fused_stage
+class RandomCrop:
+    """Cut a square's side or (height, width) from a random place, as torchvision does.
+
+    `padding`, `fill` and `padding_mode` first pad as `Pad` does. An image that is too small is an error, unless
+    `pad_if_needed`. Of aligned fields with different sizes, the smallest gets `size`, and the others the same region.
+    """
+
+    size: int | tuple[int, int]
+    padding: int | Sequence[int] | None = None
+    fields: Fields = None
+    _: KW_ONLY
+    pad_if_needed: bool = False
+    fill: float | Sequence[float] = 0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        checked_size("size", self.size)
+        self._pad()
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        target = checked_size("size", self.size)
+        if self.padding:
+            batch = self._pad()(batch, random)
+        lacking = np.maximum(np.subtract(target, smallest_sizes(batch, self.fields)), 0)
+        if lacking.any():
+            self._pad_to_fit(batch, lacking)
+        bases = smallest_sizes(batch, self.fields)
+        corners = (random.uniform_rows(2).T * (np.subtract(bases, target) + 1)).astype(np.int64).tolist()
+        return move(batch, lambda n, size: [Crop(*corners[n], *target).carried(bases[n], size)], self.fields)
+
+    def _pad(self) -> Pad:
+        return Pad(self.padding or 0, self.fields, fill=self.fill, padding_mode=self.padding_mode)
+
+    def _pad_to_fit(self, batch: Batch, lacking: Array) -> None:
+        """On both sides, so that the image may lie anywhere in the crop."""
+        small, fill = lacking.any(axis=1), checked_colour("fill", self.fill)
+        if not self.pad_if_needed:
+            current_trace().sample = sample = int(small.argmax())
+            height, width = smallest_sizes(batch, self.fields)[sample]
+            raise ValueError(f"its {height}×{width} pixels are too few; resize first, or pass pad_if_needed=True")
+
+        def moves(sample: int, size: Size) -> Moves:
+            rows, columns = lacking[sample].tolist()
+            return [Border(rows, columns, rows, columns, self.padding_mode, fill)]
+
+        check_same_region(batch, moves, self.fields, small)
+        move(batch, moves, self.fields, small)
 
 
 @fused_stage

@@ -26,6 +26,8 @@ class Decode:
 
     `ignore=255` is what masks get where a later stage pads, in place of 0. A mapping gives one for each mask.
     `rename` gives fields other names in the batch, which later stages then use.
+    `reduce=True` lets a JPEG be scaled down while it is decoded, where a resize then discards the detail anyway.
+    That is much faster for large photographs, and moves the pixels by less than a level of 255 on average.
     """
 
     fields: Fields = None
@@ -33,6 +35,7 @@ class Decode:
     resolution: int | Mapping[int, int] | None = None
     ignore: int | Mapping[str, int] | None = None
     rename: Mapping[str, str] | None = None
+    reduce: bool = False
 
     def __post_init__(self) -> None:
         for value in self.ignore.values() if isinstance(self.ignore, Mapping) else [self.ignore or 0]:
@@ -55,7 +58,7 @@ class Decode:
         for stored, name in self._names([each.field for each in batch.encoded.values()], batch.epoch).items():
             entries = [entry for entry, encoded in batch.encoded.items() if encoded.field == stored]
             for entry in entries:
-                _decode(batch, entry)
+                _decode(batch, entry, self.reduce)
             if stored in entries and name != stored:
                 batch.check_free(name, "Decode(resolution=...)")
                 batch[name], batch.kinds[name] = batch.pop(stored), batch.kinds.pop(stored)
@@ -109,7 +112,7 @@ def _set_ignore(batch: Batch, ignore: int | Mapping[str, int]) -> None:
     batch.ignore = batch.ignore | values
 
 
-def _decode(batch: Batch, name: str) -> None:
+def _decode(batch: Batch, name: str, reduce: bool) -> None:
     encoded, members, blank = batch.encoded.pop(name), batch[name], batch.layout.blank
     kind, keys = encoded.kind, batch.get(f"{name}_key", batch["key"])
     for sample, data in enumerate(() if kind.optional else members):
@@ -120,7 +123,7 @@ def _decode(batch: Batch, name: str) -> None:
             )
     batch.kinds[name], decoder = kind.name, Decoder(encoded, members, keys, batch.layout.backwards)
     if isinstance(kind, Picture) and kind.lazy:
-        batch[name] = LazyPictures(kind, decoder, batch.sizes[name])
+        batch[name] = LazyPictures(kind, decoder, batch.sizes[name], reduce)
     else:
         sizes = batch.sizes.get(name) or [(-1, -1)] * len(members)
         batch[name] = [decoder.value(sample, size if min(size) > 0 else None) for sample, size in enumerate(sizes)]

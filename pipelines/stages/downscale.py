@@ -4,7 +4,7 @@ from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.shards.codecs.resampling import resize
+from shardfeed.pipelines.pixels.native import Resizing, resized
 from shardfeed.shards.errors import check_number, check_range
 
 
@@ -25,7 +25,8 @@ class RandomDownscale:
 
         def degraded(image: Array, sample: int) -> Array:
             height, width = image.shape[:2]
-            small = resize(image, max(int(height * scales[sample]), 1), max(int(width * scales[sample]), 1))
+            sides = max(int(height * scales[sample]), 1), max(int(width * scales[sample]), 1)
+            small = resized(image, Resizing(*sides, "bilinear"))
             # Enlarging needs no antialiasing, and OpenCV does it in less than half the time.
             return cv2.resize(small, (width, height)).reshape(image.shape)
 

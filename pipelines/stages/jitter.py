@@ -1,19 +1,16 @@
 import itertools
 
-import cv2
 import numpy as np
 
 from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels import colour
 from shardfeed.pipelines.pixels.native import turn_hue
 from shardfeed.shards.errors import check_number, check_range
 
 Amount = float | tuple[float, float]
-
-_TO_GRAY = np.array([[0.299, 0.587, 0.114]] * 3)
-_FROM_GRAY = np.eye(3) - _TO_GRAY
 
 
 @fused_stage
@@ -40,8 +37,7 @@ class ColorJitter:
         amounts = [random.uniform(low, high).tolist() for low, high in self._ranges()]
 
         def jittered(image: Array, sample: int) -> Array:
-            if image.dtype != np.uint8:
-                raise TypeError(f"ColorJitter needs uint8 images, not {image.dtype}; put it before Normalize")
+            colour.check_bytes(image, "ColorJitter")
             for number in _ORDERS[orders[sample]]:
                 change, neutral = _CHANGES[number]
                 if amounts[number][sample] != neutral:
@@ -62,18 +58,6 @@ def _range(name: str, amount: Amount, centre: float, low: float, high: float) ->
     return max(centre - spread, low), centre + spread
 
 
-def _brightness(image: Array, factor: float) -> Array:
-    return cv2.convertScaleAbs(image, alpha=factor)
-
-
-def _contrast(image: Array, factor: float) -> Array:
-    red, green, blue = cv2.mean(image)[:3]
-    return cv2.addWeighted(image, factor, image, 0, (1 - factor) * (0.299 * red + 0.587 * green + 0.114 * blue))
-
-
-def _saturation(image: Array, factor: float) -> Array:
-    return cv2.transform(image, _TO_GRAY + factor * _FROM_GRAY)
-
-
-_CHANGES = ((_brightness, 1), (_contrast, 1), (_saturation, 1), (turn_hue, 0))  # with the amounts that do nothing
+# With the amounts that do nothing.
+_CHANGES = ((colour.brightness, 1), (colour.contrast, 1), (colour.saturation, 1), (turn_hue, 0))
 _ORDERS = tuple(itertools.permutations(range(len(_CHANGES))))

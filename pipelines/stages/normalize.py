@@ -83,15 +83,13 @@ class Normalize:
     def write(self, image: Array, out: Array) -> Array:
         return scale_and_shift(image, self.constants(image.shape[-1], image.dtype.char == "B"), out)
 
-    def write_planes(self, images: Array, out: Array) -> None:
-        """From [N, H, W, C] to [N, C, H, W]."""
-        channels = images.shape[-1]
-        constants = np.broadcast_to(self.constants(channels, images.dtype.char == "B"), (2, channels))
+    def write_planes(self, image: Array, out: Array) -> None:
+        """From [H, W, C] to [C, H, W]."""
+        channels = image.shape[-1]
+        constants = np.broadcast_to(self.constants(channels, image.dtype.char == "B"), (2, channels))
         for channel in range(channels):
-            own = constants[:, channel : channel + 1].copy()
-            for image, planes in zip(images, out, strict=True):
-                plane = cv2.extractChannel(image, channel) if image.dtype.char == "B" else image[..., channel]
-                scale_and_shift(plane[..., None], own, planes[channel, ..., None])
+            plane = cv2.extractChannel(image, channel) if image.dtype.char == "B" else image[..., channel]
+            scale_and_shift(plane[..., None], constants[:, channel : channel + 1].copy(), out[channel, ..., None])
 
     def _for_range(self, white: int) -> NDArray[np.float32]:
         mean, std = np.broadcast_arrays(np.atleast_1d(self.mean), np.atleast_1d(self.std))

@@ -6,13 +6,14 @@ from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import check_same_region, checked_size, move, report_crop, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.moves import Moves, Scale, centre_crop
-from shardfeed.shards.codecs.resampling import INTERPOLATIONS, size_with_short_side
+from shardfeed.pipelines.pixels.native import INTERPOLATIONS
+from shardfeed.shards.codecs.resampling import size_with_short_side
 from shardfeed.shards.errors import check_choice, check_integer
 
 
 @fused_stage
 class Resize:
-    """Resize to (height, width), or so that the shorter side has the length `size`. Antialiased, as Pillow does it.
+    """Resize to (height, width), or so that the shorter side has the length `size`. With Pillow's pixels.
 
     Without a size: to the shape that the sampler planned, after a centre crop to its aspect, so nothing is stretched.
     With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.

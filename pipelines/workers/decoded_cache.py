@@ -48,7 +48,7 @@ class DecodedPlaces:
                 if isinstance(data, bytes):
                     with suppress(DataError):
                         fast = Image().decode_part(data, sizes[sample], (0, 0, *sizes[sample]))
-                        values[sample] = pixels = images.decode(data) if fast is None else fast
+                        values[sample] = pixels = images.decode(data) if fast is None else np.ascontiguousarray(fast)
                         if pixels.shape[:2] == sizes[sample]:
                             checksum = xxh3_64_digest(pixels.data, self.checksums[sample])
                             os.pwritev(file, [checksum, pixels.data], self.offsets[sample])

@@ -1,4 +1,4 @@
-"""Image codecs: simplejpeg for ordinary JPEG, Pillow for all else. EXIF orientation is ignored, as Pillow does."""
+"""Image codecs: short cuts for ordinary JPEG, PNG and WebP, and Pillow for all else. EXIF orientation is ignored."""
 
 import functools
 import io
@@ -16,7 +16,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from shardfeed.shards.errors import DataError, ShardfeedError
 
-from . import jpeg
+from . import jpeg, png
 
 Pixels = NDArray[np.uint8]
 
@@ -134,8 +134,38 @@ def decode(data: bytes) -> Pixels:
             return pixels
         except (ValueError, KeyError):
             pass  # Pillow knows rarer kinds of JPEG, and gives the reason if it is none of them
+    elif (header := png.header_of(data)) and (whole := decode_part(data, header[0], (0, 0, *header[0]))) is not None:
+        return np.ascontiguousarray(whole)
+    elif _is_still_webp(data):  # OpenCV takes half of Pillow's time
+        import cv2
+
+        found = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        if found is not None:
+            return np.asarray(cv2.cvtColor(found, cv2.COLOR_BGR2RGB), np.uint8)
     with _opened(data) as image:
         return as_rgb(image)
+
+
+def decode_part(data: bytes, size: tuple[int, int], part: tuple[int, ...], shrink: int = 1) -> Pixels | None:
+    """A short cut to the RGB of (top, left, height, width), or None where there is none. The rows may lie apart.
+
+    `size` is what the image should have. With `shrink`, of 2, 4 or 8, the part is of a JPEG whose sides are divided by
+    that while it is decoded, and rounded up.
+    """
+    if data[:3] == _JPEG:
+        pixels = np.empty((part[2], part[3], 3), np.uint8)
+        if jpeg.compiled and jpeg.compiled.decode(data, pixels, *size, *part, shrink):
+            return pixels
+        return _shrunk_by_pillow(data, size, part, shrink) if shrink > 1 else None
+    if shrink > 1 or not (header := png.header_of(data)) or header[0] != size or header[1] == png.GREY_16:
+        return None
+    if (stored := png.stored_part(data, part)) is None or header[1] == png.RGB:
+        return stored
+    import cv2
+
+    return np.asarray(
+        cv2.cvtColor(stored, cv2.COLOR_GRAY2RGB if header[1] == png.GREY else cv2.COLOR_RGBA2RGB), np.uint8
+    )
 
 
 def as_rgb(image: Image.Image) -> Pixels:
@@ -149,6 +179,9 @@ def as_rgb(image: Image.Image) -> Pixels:
 
 def decode_plane(data: bytes) -> NDArray[Any]:
     """One value a pixel, height × width: grey levels as they are stored, or a palette's numbers."""
+    size, form = png.header_of(data) or ((0, 0), None)
+    if form in (png.GREY, png.GREY_16) and (stored := png.stored_part(data, (0, 0, *size))) is not None:
+        return stored.view(">u2")[..., 0].astype(np.uint16) if form == png.GREY_16 else stored[..., 0].copy()
     if data[:4] == b"\x89PNG" and data[24:26] == b"\x10\0":  # 16-bit grey, for which OpenCV takes half of Pillow's time
         import cv2
 
@@ -182,11 +215,19 @@ def encode(pixels: NDArray[Any], extension: str, quality: int, orientation: int 
     return file.getvalue()
 
 
-def codec_versions() -> dict[str, str]:
-    """The libraries on which re-encoded bytes depend."""
-    from importlib.metadata import version  # slow to import, and workers never need it
+def _shrunk_by_pillow(data: bytes, size: tuple[int, int], part: tuple[int, ...], shrink: int) -> Pixels | None:
+    (height, width), (top, left, rows, columns) = size, part
+    with suppress(DataError), _opened(data) as image:
+        if image.size == (width, height):
+            image.draft(None, (max(width // shrink, 1), max(height // shrink, 1)))
+            if image.size == (-(-width // shrink), -(-height // shrink)):
+                return as_rgb(image.crop((left, top, left + columns, top + rows)))
+    return None
 
-    return {name: version(name) for name in ("cykooz.resizer", "pillow", "simplejpeg")}
+
+def _is_still_webp(data: bytes) -> bool:
+    animated = data[12:16] == b"VP8X" and len(data) > 20 and data[20] & 2
+    return data[:4] == b"RIFF" and data[8:12] == b"WEBP" and not animated
 
 
 def _means_damage(error: Exception) -> bool:

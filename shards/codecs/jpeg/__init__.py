@@ -1,9 +1,8 @@
 """An optional JPEG decoder in C, on libjpeg-turbo: it decodes parts of images, and has a faster Huffman stage.
 It declines all but ordinary, sound files, and gives the bits that simplejpeg and Pillow give."""
 
-try:
-    from . import _jpeg as compiled
-except ImportError:  # installed without a compiler, or without libjpeg-turbo's headers
-    compiled = None  # type: ignore[assignment]
+from typing import Any
 
-__all__ = ["compiled"]
+from shardfeed.shards.codecs.compiled import extension
+
+compiled: Any = extension(f"{__name__}._jpeg")

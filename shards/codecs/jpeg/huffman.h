@@ -11,6 +11,7 @@
 
 #define LOOKAHEAD 11
 #define END_OF_BLOCK 64
+#define LAST_LEAP 128
 /* More than one MCU can consume: ten blocks of 64 symbols of at most 27 bits. The end is checked between MCUs. */
 #define PADDING 2560
 
@@ -20,10 +21,17 @@ struct symbol {
     uint16_t mask;   /* of the value */
 };
 
+/* Several AC symbols at once, for a block whose values are not wanted. */
+struct leap {
+    uint8_t bits;    /* 0 where the first code is longer than LOOKAHEAD, or is none */
+    uint8_t advance; /* in coefficients, plus LAST_LEAP if the block's end follows them */
+};
+
 struct table {
+    struct leap leaps[1 << LOOKAHEAD];
     struct symbol short_codes[1 << LOOKAHEAD], by_number[256];
     int32_t limit[17], offset[17]; /* by length: the first code that is too large, and code + offset = its number */
-    uint8_t counts[17], values[256], ready; /* what it was made from; most files have the same tables */
+    uint8_t counts[17], values[256], ready, has_leaps; /* what it was made from; most files have the same tables */
 };
 
 struct scan {
@@ -67,6 +75,24 @@ static int make_table(struct table *table, const JHUFF_TBL *given, int ac)
     memcpy(table->counts, given->bits, 17);
     memcpy(table->values, given->huffval, 256);
     return table->ready = 1;
+}
+
+/* A leap takes symbols as long as the next one's code lies within the bits that are looked at. Its value need not. */
+static void make_leaps(struct table *table)
+{
+    const unsigned all = (1 << LOOKAHEAD) - 1;
+    for (unsigned ahead = 0; ahead <= all; ahead++) {
+        struct leap leap = {0, 0};
+        while (leap.bits < LOOKAHEAD && leap.advance < 32) {
+            const struct symbol next = table->short_codes[ahead << leap.bits & all];
+            if (!next.bits || leap.bits + next.bits - __builtin_popcount(next.mask) > LOOKAHEAD)
+                break;
+            leap.bits += next.bits;
+            leap.advance += next.advance == END_OF_BLOCK ? LAST_LEAP : next.advance;
+        }
+        table->leaps[ahead] = leap;
+    }
+    table->has_leaps = 1;
 }
 
 /* Copies the scan's bytes, without the zero that follows each 0xFF, up to the marker that ends them. */
@@ -145,7 +171,7 @@ static struct symbol long_code(const struct table *table, uint64_t buffer)
         held -= symbol.bits;                                                                                           \
     } while (0)
 
-/* `blocks` have been zeroed. Without them, the MCU is only passed over. */
+/* `blocks` have been zeroed. */
 static inline __attribute__((always_inline)) int read_mcu(struct scan *scan, j_decompress_ptr decoder, JBLOCKROW *blocks)
 {
     const uint8_t *next = scan->next;
@@ -158,18 +184,53 @@ static inline __attribute__((always_inline)) int read_mcu(struct scan *scan, j_d
         const int component = decoder->MCU_membership[n];
         const struct table *dc = &scan->tables[0][decoder->cur_comp_info[component]->dc_tbl_no];
         const struct table *ac = &scan->tables[1][decoder->cur_comp_info[component]->ac_tbl_no];
-        JCOEF *block = blocks ? *blocks[n] : NULL;
+        JCOEF *block = *blocks[n];
         READ_SYMBOL(dc);
         scan->dc[component] += value;
-        if (blocks)
-            block[0] = (JCOEF)scan->dc[component];
+        block[0] = (JCOEF)scan->dc[component];
         for (int place = 0; place < 63;) {
             READ_SYMBOL(ac);
             if ((place += symbol.advance) > 63) {
                 if (symbol.advance != END_OF_BLOCK)
                     return 0;
-            } else if (blocks)
+            } else
                 block[ZIGZAG[place]] = (JCOEF)value;
+        }
+    }
+    scan->next = next, scan->buffer = buffer, scan->held = held;
+    return bits_left(scan) >= 0;
+}
+
+/* As `read_mcu`, but it keeps only the DC values, on which later blocks build. */
+static inline __attribute__((always_inline)) int pass_mcu(struct scan *scan, j_decompress_ptr decoder)
+{
+    const uint8_t *next = scan->next;
+    uint64_t buffer = scan->buffer;
+    unsigned held = scan->held;
+    struct symbol symbol;
+    int value;
+    REFILL();
+    for (int n = 0; n < decoder->blocks_in_MCU; n++) {
+        const int component = decoder->MCU_membership[n];
+        const struct table *dc = &scan->tables[0][decoder->cur_comp_info[component]->dc_tbl_no];
+        struct table *ac = &scan->tables[1][decoder->cur_comp_info[component]->ac_tbl_no];
+        if (!ac->has_leaps)
+            make_leaps(ac);
+        READ_SYMBOL(dc);
+        scan->dc[component] += value;
+        for (int place = 0; place < 63;) {
+            const struct leap leap = ac->leaps[buffer >> (64 - LOOKAHEAD)];
+            /* A full block has no symbol for its end, so near the end the symbols are read one by one. */
+            if (__builtin_expect(leap.bits && place + (leap.advance & ~LAST_LEAP) < 63, 1)) {
+                REFILL();
+                buffer <<= leap.bits;
+                held -= leap.bits;
+                place += leap.advance;
+                continue;
+            }
+            READ_SYMBOL(ac);
+            if ((place += symbol.advance) > 63 && symbol.advance != END_OF_BLOCK)
+                return 0;
         }
     }
     scan->next = next, scan->buffer = buffer, scan->held = held;

@@ -38,12 +38,10 @@ def in_floats(function, image, *arguments):
 
 
 @pytest.mark.parametrize("size", [(64, 48), (180, 100), (300, 333), (1, 1)])
-@pytest.mark.parametrize(
-    ("interpolation", "most"), [("bilinear", 1), ("bicubic", 8), ("lanczos", 12), ("box", 0), ("nearest", 0)]
-)
-def test_resize_matches_pillow(photo, size, interpolation, most):
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic", "lanczos", "box", "nearest"])
+def test_resize_is_pillows(photo, size, interpolation):
     expected = Image.fromarray(photo).resize(size[::-1], Image.Resampling[interpolation.upper()])
-    assert_close(apply(sf.Resize(size, interpolation), photo)[0], expected, most, mean=0.25)
+    assert_close(apply(sf.Resize(size, interpolation), photo)[0], expected, 0)
 
 
 @given(st.integers(1, 60), st.integers(1, 60), st.integers(1, 40))

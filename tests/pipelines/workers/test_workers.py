@@ -1,4 +1,5 @@
 import gc
+import operator
 import os
 import signal
 import subprocess
@@ -149,3 +150,12 @@ def test_a_users_own_modules_shadow_nothing(faces_path, tmp_path):
         "print(next(iter(sf.Loader(sf.Dataset(sys.argv[1]), sf.PKSampler(2, 2), [samplers.mark], workers=1)))['mark'])"
     )
     assert python("train.py", faces_path, cwd=tmp_path).stdout == "samplers\n"
+
+
+@pytest.mark.parametrize(("budget", "prefetch", "slots"), [(10**9, None, 6), (10_000, None, 3), (10_000, 3, 6)])
+def test_large_batches_get_fewer_slots_unless_prefetch_is_given(faces, monkeypatch, budget, prefetch, slots):
+    monkeypatch.setattr("shardfeed.pipelines.schedule.pool._BYTES_A_WORKER", budget)
+    with sf.Loader(faces, sf.ShuffleSampler(12), sf.face_recipe(), workers=2, prefetch=prefetch) as loader:
+        assert sum(map(len, map(operator.itemgetter("image"), loader))) == len(faces) // 12 * 12
+        used = sum(os.fstat(slot.descriptor).st_size > 0 for slot in loader._pipeline._pool._slots)
+    assert used == slots if slots < 6 else used >= slots

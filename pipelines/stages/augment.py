@@ -1,0 +1,139 @@
+import re
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Array, Size
+from shardfeed.pipelines.batch import Batch, Fields, field_names
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import check_same_region, checked_colour, move
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.colour import check_bytes
+from shardfeed.pipelines.pixels.moves import WARPS, Colour, Moves, Warp
+from shardfeed.pipelines.trace import current_trace
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, check_number
+
+from .policies import Policy, Recolouring, Warping, timm_policy, torchvision_policy
+
+_STRONGEST = 30  # of torchvision's magnitudes
+_MEAN_COLOUR = (124, 116, 104)  # ImageNet's
+_TIMM_DEFAULTS = {"m": 10.0, "n": 2.0, "mstd": 0.0, "inc": 0.0, "p": 0.5}
+
+
+@fused_stage
+class RandAugment:
+    """Apply `num_ops` random operations of 14, each at `magnitude` of 30, as torchvision does.
+
+    `config` takes timm's operations and settings instead, such as "rand-m9-mstd0.5-inc1". Shears, shifts and rotations
+    use `interpolation` and fill with the colour `fill`: by default the nearest pixel and black, or with `config`,
+    bicubic and ImageNet's mean. Masks, boxes and points move with the image.
+    """
+
+    num_ops: int = 2
+    magnitude: int = 9
+    fields: Fields = None
+    _: KW_ONLY
+    config: str | None = None
+    interpolation: str | None = None
+    fill: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("num_ops", self.num_ops, minimum=0)
+        check_number("magnitude", self.magnitude, 0, _STRONGEST)
+        if self.config is not None and _timm_settings(self.config) and (self.num_ops, self.magnitude) != (2, 9):
+            raise ShardfeedError(
+                'config sets the number and the magnitude itself, as in "rand-n3-m7". Leave those out.'
+            )
+        self._applying()
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        applying, timm = self._applying(), None if self.config is None else _timm_settings(self.config)
+        for _ in range(int(timm["n"]) if timm else self.num_ops):
+            if timm:
+                strengths, where = random.normal(timm["m"], timm["mstd"]).clip(0, 10) / 10, random.chance(timm["p"])
+            else:
+                where = random.chance(1)
+                strengths = np.full(len(where), self.magnitude / _STRONGEST)
+            applying.one_operation(batch, random, strengths, where)
+        return batch
+
+    def _applying(self) -> "_Applying":
+        if self.config is None:
+            policy, interpolation, fill = torchvision_policy(wide=False), "nearest", (0, 0, 0)
+        else:
+            policy, interpolation, fill = timm_policy(bool(_timm_settings(self.config)["inc"])), "bicubic", _MEAN_COLOUR
+        return _Applying.of(
+            policy, self.interpolation or interpolation, fill if self.fill is None else self.fill, self.fields
+        )
+
+
+@fused_stage
+class TrivialAugment:
+    """Apply one random operation of 14 at a random magnitude, as torchvision's `TrivialAugmentWide` does.
+
+    Shears, shifts and rotations use `interpolation` and fill with the colour `fill`. Masks, boxes and points move too.
+    """
+
+    fields: Fields = None
+    _: KW_ONLY
+    interpolation: str = "nearest"
+    fill: float | Sequence[float] = 0
+
+    def __post_init__(self) -> None:
+        self._applying()
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        strengths = random.integers(0, _STRONGEST + 1) / _STRONGEST
+        self._applying().one_operation(batch, random, strengths, np.ones(len(strengths), bool))
+        return batch
+
+    def _applying(self) -> "_Applying":
+        return _Applying.of(torchvision_policy(wide=True), self.interpolation, self.fill, self.fields)
+
+
+class _Applying(NamedTuple):
+    policy: Policy
+    interpolation: str
+    fill: Colour
+    fields: Fields
+
+    @classmethod
+    def of(cls, policy: Policy, interpolation: str, fill: float | Sequence[float], fields: Fields) -> "_Applying":
+        check_choice("interpolation", interpolation, WARPS)
+        return cls(policy, interpolation, checked_colour("fill", fill), fields)
+
+    def one_operation(self, batch: Batch, random: Draws, strengths: Array, where: NDArray[np.bool_]) -> None:
+        operations, stage = list(self.policy.values()), current_trace().stage
+        choices, signs = random.integers(0, len(operations)), np.where(random.chance(0.5), 1, -1).tolist()
+        chosen = [operations[choice] if wanted else None for choice, wanted in zip(choices, where, strict=True)]
+        amounts = [each and each.amount(*drawn) for each, *drawn in zip(chosen, strengths.tolist(), signs, strict=True)]
+        warps = {n: each.matrix for n, each in enumerate(chosen) if isinstance(each, Warping)}
+        changes = {n: each.change for n, each in enumerate(chosen) if isinstance(each, Recolouring)}
+
+        def moves(sample: int, size: Size) -> Moves:
+            return [Warp(warps[sample](size, amounts[sample] or 0), self.interpolation, self.fill)]
+
+        def recoloured(image: Array, sample: int) -> Array:
+            check_bytes(image, stage)
+            return changes[sample](image, amounts[sample] or 0)
+
+        warped, samples = np.isin(np.arange(len(where)), list(warps)), np.isin(np.arange(len(where)), list(changes))
+        check_same_region(batch, moves, self.fields, warped)
+        move(batch, moves, self.fields, warped)
+        if images := [name for name in batch.fields_of(Image) if name in field_names(self.fields, [name])]:
+            batch.update_images(recoloured, images, samples)
+
+
+def _timm_settings(config: str) -> dict[str, float]:
+    first, *parts = str(config).split("-")
+    matches = [re.fullmatch(r"([a-z]+)(\d+(?:\.\d+)?)", part) for part in parts]
+    settings = {match[1]: float(match[2]) for match in matches if match and match[1] in _TIMM_DEFAULTS}
+    if first != "rand" or len(settings) < len(parts) or settings.get("mstd", 0) > 100:
+        raise ShardfeedError(
+            f'config must be like "rand-m9-mstd0.5-inc1", with m, n, mstd up to 100, inc or p, not {config!r}.'
+        )
+    return _TIMM_DEFAULTS | settings

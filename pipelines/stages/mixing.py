@@ -1,0 +1,122 @@
+"""Stages that mix the samples of a batch. Each is paired with the one at its place from the other end, as in timm."""
+
+import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+import cv2
+import numpy as np
+
+from shardfeed.kinds.image import Image
+from shardfeed.kinds.kind import Array, Spatial
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.lazy import LazyArrays
+from shardfeed.pipelines.trace import current_trace
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number, listed
+
+_TRIES = 64
+Mix = Callable[[Array, Array], Array]  # from a sample's image and its partner's to the mixed one
+
+
+@dataclass(frozen=True)
+class _Mixing:
+    num_classes: int
+    alpha: float = 1.0
+    p: float = 1.0
+    _: KW_ONLY
+    smoothing: float = 0.0
+    fields: Fields = None
+
+    def __post_init__(self) -> None:
+        check_integer("num_classes", self.num_classes)
+        check_number("alpha", self.alpha, 1e-3, 1e6)
+        check_number("p", self.p, 0, 1)
+        check_number("smoothing", self.smoothing, 0, 1)
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        wanted, weight, place = random.chance(self.p)[0], _beta(self.alpha, random), random.uniform_rows(2)[:, 0]
+        names, stage = batch.image_fields(self.fields), current_trace().stage
+        if self.fields is None and (others := {*batch.fields_of(Spatial)} - {*batch.fields_of(Image)}):
+            raise ShardfeedError(
+                f"{stage} mixes images and labels, and would leave {listed(sorted(others))} unmixed. "
+                "Leave those out of Decode(fields=...), or accept that by naming the images in fields=."
+            )
+        batch["label"] = labels = self._soft(np.asarray(batch["label"]), stage)
+        if batch.mixed or not wanted:
+            return batch
+        batch.realise()
+        for name in names:
+            images = batch.list_of(name)
+            if len({image.shape for image in images}) > 1:
+                raise ShardfeedError(f"{stage} needs images of one size. Put it after the stages that crop and resize.")
+            mix, share = self._mix(weight, place, images[0].shape)
+            batch[name] = _mixed(images, mix)
+        batch["label"], batch.mixed = np.float32(share) * labels + np.float32(1 - share) * labels[::-1], True
+        return batch
+
+    def _mix(self, weight: float, place: Array, shape: tuple[int, ...]) -> tuple[Mix, float]:
+        """How to mix, and the share that a sample then has in its own image."""
+        raise NotImplementedError
+
+    def _soft(self, labels: Array, stage: str) -> Array:
+        if labels.ndim > 1:  # by a stage before
+            return labels
+        if not 0 <= labels.min() <= labels.max() < self.num_classes:
+            raise ShardfeedError(
+                f"{stage} needs labels from 0 to {self.num_classes - 1:,}, but the batch has {labels.min()} to "
+                f"{labels.max()}. Pass num_classes=data.num_classes, and leave out samples without a label."
+            )
+        soft = np.full((len(labels), self.num_classes), self.smoothing / self.num_classes, np.float32)
+        soft[np.arange(len(labels)), labels] += 1 - self.smoothing
+        return soft
+
+
+@fused_stage
+class MixUp(_Mixing):
+    """In the share `p` of the steps, blend each image with another's, by one weight from Beta(`alpha`, `alpha`).
+
+    "label" becomes float32 [N, `num_classes`] in all steps, with label `smoothing`. A batch is mixed only once, so
+    `[MixUp(n, p=0.5), CutMix(n)]` gives half of the steps to each. The first of them smooths the labels.
+    """
+
+    def _mix(self, weight: float, place: Array, shape: tuple[int, ...]) -> tuple[Mix, float]:
+        return lambda own, other: cv2.addWeighted(own, weight, other, 1 - weight, 0).reshape(shape), weight
+
+
+@fused_stage
+class CutMix(_Mixing):
+    """In the share `p` of the steps, paste one rectangle of another image into each. Its area is from Beta(`alpha`,
+    `alpha`), less what lies outside the image.
+
+    "label" becomes as `MixUp` says, and a batch that is mixed already stays as it is.
+    """
+
+    def _mix(self, weight: float, place: Array, shape: tuple[int, ...]) -> tuple[Mix, float]:
+        sides = np.array(shape[:2])
+        centre, half = (place * sides).astype(int), (0.5 * math.sqrt(1 - weight) * sides).astype(int)
+        low, high = np.maximum(centre - half, 0), np.minimum(centre + half, sides)
+        rectangle = slice(low[0], high[0]), slice(low[1], high[1])
+
+        def pasted(own: Array, other: Array) -> Array:
+            own = own.copy()
+            own[rectangle] = other[rectangle]
+            return own
+
+        return pasted, 1 - float((high - low).prod() / sides.prod())
+
+
+def _mixed(images: list[Array], mix: Mix) -> LazyArrays:
+    return LazyArrays(len(images), lambda sample: mix(images[sample], images[-1 - sample]))
+
+
+def _beta(alpha: float, random: Draws) -> float:
+    """From two gamma draws by Marsaglia and Tsang's method, in logarithms, since a small `alpha` makes them tiny."""
+    draws = 1 - random.uniform_rows(6 * _TRIES + 2)[:, 0]
+    (radii, angles, tests), d = draws[2:].reshape(3, 2, _TRIES), alpha + 2 / 3
+    normals = np.sqrt(-2 * np.log(radii)) * np.cos(2 * np.pi * angles)
+    cubes = np.maximum(1 + normals / math.sqrt(9 * d), 1e-100) ** 3
+    accepted = np.log(tests) < normals**2 / 2 + d * (1 - cubes + np.log(cubes))
+    first, second = np.log(cubes[[0, 1], accepted.argmax(axis=1)]) + np.log(draws[:2]) / alpha
+    return float(np.exp(first - np.logaddexp(first, second)))

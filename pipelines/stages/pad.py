@@ -1,0 +1,45 @@
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+
+from shardfeed.kinds.kind import Size
+from shardfeed.pipelines.batch import Batch, Fields
+from shardfeed.pipelines.engine.draws import Draws
+from shardfeed.pipelines.engine.geometry import check_same_region, checked_colour, move
+from shardfeed.pipelines.engine.stage import fused_stage
+from shardfeed.pipelines.pixels.moves import PADDING_MODES, Border, Moves
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+
+
+@fused_stage
+class Pad:
+    """Add a border, as torchvision does. `padding` is for all sides, (left and right, top and bottom), or
+    (left, top, right, bottom).
+
+    `padding_mode` is "constant" for the colour `fill`, "edge", "reflect" or "symmetric".
+    """
+
+    padding: int | Sequence[int]
+    fields: Fields = None
+    _: KW_ONLY
+    fill: float | Sequence[float] = 0
+    padding_mode: str = "constant"
+
+    def __post_init__(self) -> None:
+        self._border()
+
+    def __call__(self, batch: Batch, random: Draws) -> Batch:
+        border = self._border()
+
+        def moves(sample: int, size: Size) -> Moves:
+            return [border]
+
+        check_same_region(batch, moves, self.fields)
+        return move(batch, moves, self.fields)
+
+    def _border(self) -> Border:
+        sides = list(self.padding) if isinstance(self.padding, Sequence) else [self.padding]
+        if len(sides) not in (1, 2, 4):
+            raise ShardfeedError(f"padding must be one, two or four numbers, not {self.padding!r}.")
+        check_choice("padding_mode", self.padding_mode, PADDING_MODES)
+        left, top, right, bottom = (check_integer("padding", side, minimum=0) for side in (sides * 4)[:4])
+        return Border(top, left, bottom, right, self.padding_mode, checked_colour("fill", self.fill))
