@@ -31,9 +31,9 @@ def main() -> None:
             ROOT, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "build", "tests", "benchmarks")
         )
         _pip("wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", KIT, folder)
-    from shardfeed.shards.codecs.jpeg import _jpeg
+    from shardfeed.shards.codecs.jpeg import compiled
 
-    linked = subprocess.run(["ldd", _jpeg.__file__], check=True, capture_output=True, text=True).stdout.split()
+    linked = subprocess.run(["ldd", compiled.__file__], check=True, capture_output=True, text=True).stdout.split()
     shutil.copy(next(word for word in linked if "/libjpeg" in word), KIT)
 
     required = map(Requirement, importlib.metadata.requires("shardfeed") or ())

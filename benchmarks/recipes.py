@@ -20,8 +20,8 @@ def shardfeed(job: str) -> Figures:
     import shardfeed as sf
 
     *plain, normalize = sf.imagenet_recipe()
-    stages, size = [*plain, sf.RandAugment(), sf.RandomErasing(0.25), normalize], BATCH
-    if job == "dino":
-        stages, size = sf.dino_recipe(), baseline.DINO_BATCH
+    stages, size = sf.dino_recipe(), baseline.DINO_BATCH
+    if job == "randaugment":
+        stages, size = [*plain, sf.RandAugment(), sf.RandomErasing(0.25), normalize], BATCH
     loader = sf.Loader(sf.Dataset(corpus.release("photos")), sf.ShuffleSampler(size), stages, workers=WORKERS)
     return steady_rate(endless(loader, lambda batch: len(batch["label"])))

@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from shardfeed.converters.conversion.job import Conversion
+from shardfeed.converters.conversion.lanczos import codec_versions
 from shardfeed.converters.executors.local import Executor
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.options import RULES
 from shardfeed.converters.sources.patterns import OpenStore
-from shardfeed.shards.codecs.images import codec_versions
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.manifest import Manifest
 from shardfeed.shards.release import Release

@@ -108,7 +108,7 @@ def dino_recipe(
         crop, colours = RandomResizedCrop(size, scale, interpolation="bicubic"), ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8)
         return [crop, RandomFlip(), colours, RandomGrayscale(0.2), RandomBlur(blur, (0.1, 2.0), (9,))]
 
-    views = {
+    views: dict[str, list[Stage]] = {
         "global0": view(global_size, global_scale, 1.0),
         "global1": [*view(global_size, global_scale, 0.1), RandomSolarize(128, 0.2)],
         **{f"local{number}": view(local_size, local_scale, 0.5) for number in range(local_crops)},

@@ -103,7 +103,7 @@ def turn_hue(image: Array, turns: float) -> Array:
     hue -= circle * (hue >= circle)
     distances = (np.abs(hue - own * chroma) for own in (0, 2, 4))
     drops = (np.minimum(np.maximum(np.minimum(each, circle - each) - chroma, 0), chroma) for each in distances)
-    return cv2.merge([(top - drop).astype(np.uint8) for drop in drops])
+    return np.asarray(cv2.merge([(top - drop).astype(np.uint8) for drop in drops]))
 
 
 def _rounded(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -88,14 +88,15 @@ class RandomCrop:
             self._pad_to_fit(batch, lacking)
         bases = smallest_sizes(batch, self.fields)
         corners = (random.uniform_rows(2).T * (np.subtract(bases, target) + 1)).astype(np.int64).tolist()
-        return move(batch, lambda n, size: [Crop(*corners[n], *target).carried(bases[n], size)], self.fields)
+        crops = [Crop(top, left, *target) for top, left in corners]
+        return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size)], self.fields)
 
     def _pad(self) -> Pad:
         return Pad(self.padding or 0, self.fields, fill=self.fill, padding_mode=self.padding_mode)
 
     def _pad_to_fit(self, batch: Batch, lacking: Array) -> None:
         """On both sides, so that the image may lie anywhere in the crop."""
-        small, fill = lacking.any(axis=1), checked_colour("fill", self.fill)
+        small, fill = np.asarray(lacking.any(axis=1)), checked_colour("fill", self.fill)
         if not self.pad_if_needed:
             current_trace().sample = sample = int(small.argmax())
             height, width = smallest_sizes(batch, self.fields)[sample]

@@ -86,4 +86,4 @@ def _quantiles() -> Array:
 @functools.cache
 def _noise_levels(channels: int) -> Array:
     levels = 255 * (_MEAN + _DEVIATION * _quantiles()[:, None])
-    return np.rint(levels[None, :, :channels].clip(0, 255)).astype(np.uint8)
+    return np.array(np.rint(levels[None, :, :channels].clip(0, 255)), np.uint8)

@@ -1,5 +1,6 @@
 """What earlier versions stored must keep its meaning. See tests/data/frozen/README.md."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import shardfeed as sf
+from tests.large import small_as_large
 from tests.observe import command, files_of, shardfeed
 
 DATA = Path(__file__).parents[1] / "data"
@@ -100,6 +102,37 @@ def test_a_state_of_a_later_sampler_or_of_a_mix_resumes_under_its_own_plan_versi
     resumed = later_loader(saved["name"])
     resumed.load_state_dict(saved["state"])
     assert [rest_of_epoch(resumed), rest_of_epoch(resumed)] == saved["following"]
+
+
+def windowed_loader(name):
+    """As `loader`, with the plans of version 3. Those of the large release need `small_as_large`."""
+    large = DATA / "frozen-large/release"
+    release, sampler = {
+        "shuffle": (RELEASE, SAMPLERS["shuffle window"]),
+        "buckets": (RELEASE, SAMPLERS["buckets window"]),
+        "large shuffle": (large, sf.ShuffleSampler(8, window="1200kB", streams=2)),
+        "large buckets": (large, sf.BucketSampler(800, 8, (1, 1.5), 2, upscale=True, window="200kB", streams=2)),
+        "large pk": (large, sf.PKSampler(4, 2, "samples", distinct="rank", window="200kB", streams=2)),
+        "large sequential": (large, sf.SequentialSampler(8)),
+    }[name]
+    return sf.Loader(sf.Dataset(release), sampler, [drawing], seed=7, workers=0, rank=1, world_size=2)
+
+
+@pytest.mark.parametrize("saved", json.loads((DATA / "frozen-large/states.json").read_text()), ids=lambda s: s["name"])
+def test_a_state_of_a_sliding_or_streamed_plan_resumes(saved):
+    with small_as_large() if "large" in saved["name"] else contextlib.nullcontext():
+        resumed = windowed_loader(saved["name"])
+        resumed.load_state_dict(saved["state"])
+        assert rest_of_epoch(resumed) == saved["following"]
+
+
+@pytest.mark.parametrize("limits", [small_as_large, contextlib.nullcontext])
+def test_a_release_with_an_index_of_several_files_opens_whole(limits):
+    with limits():
+        data = sf.Dataset(DATA / "frozen-large/release", release_id="0038db0ab0f4ebb6")
+        assert sf.verify(DATA / "frozen-large/release", workers=0).samples == len(data) == 600
+        assert sorted(data.index["identity"].to_pylist()) == [number // 6 for number in range(600)]
+        assert {tuple(sample["image"].shape) for sample in data} == {(3, 8, 8), (3, 12, 8)}
 
 
 def test_a_source_has_one_id_on_any_path_date_locale_and_worker_count(tmp_path):

@@ -40,7 +40,7 @@ def stored_part(data: bytes, part: tuple[int, ...]) -> NDArray[np.uint8] | None:
     stride, row_size = 1 + step * size[1], step * (left + width)
     try:
         filtered = isal_zlib.decompressobj().decompress(_packed_rows(data), rows * stride + _ROOM)
-    except (isal_zlib.error, OverflowError):
+    except (isal_zlib.error, OverflowError):  # type: ignore[misc]  # isal's stubs declare an instance
         return None
     if len(filtered) < rows * stride:
         return None
