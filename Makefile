@@ -50,7 +50,7 @@ bench-gpu: install
 gpu-kit: install
 	$(BIN)/python -m benchmarks.gpu_kit
 
-# FFCV builds against Debian's libopencv-dev, libturbojpeg0-dev and pkg-config.
+# FFCV builds against Debian's libopencv-dev, libturbojpeg0-dev and pkg-config. SPDL needs its ffmpeg.
 peers: .venv-peers/installed
 
 .venv-peers/installed: benchmarks/peers.txt

@@ -103,12 +103,9 @@ def fastest_peers(kind: str) -> dict[str, Contender]:
     if not (PEERS_PYTHON.parents[1] / "installed").exists():
         print("  The fastest peers are left out: `make peers` installs them.", file=sys.stderr)
         return {}
-    functions: dict[str, Callable[..., Figures]] = {
-        "TurboLoader": peers.turboloader,
-        "DALI, CPU": peers.dali,
-        "SPDL": peers.spdl,
-    }
-    functions |= {} if kind == "png" else {"FFCV": peers.ffcv}  # which stores only JPEG or raw pixels
+    functions: dict[str, Callable[..., Figures]] = {"DALI, CPU": peers.dali, "SPDL": peers.spdl}
+    if kind != "png":  # for which TurboLoader gives zeros, and which FFCV does not store
+        functions = {"TurboLoader": peers.turboloader, **functions, "FFCV": peers.ffcv}
     return {name: Contender(function, {"kind": kind}, str(PEERS_PYTHON)) for name, function in functions.items()}
 
 

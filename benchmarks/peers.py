@@ -66,6 +66,7 @@ def turboloader(kind: str, cached: bool = False) -> Figures:
         mean, std = normalisation(kind)
         options = {"mean": mean, "std": std, "hflip_prob": 0.5, "channels_last": True}
         loader = turbo.TblRawImageLoader(str(corpus.in_memory(path)), BATCH, drop_last=True, **options)
+        sum(1 for _ in loader)  # maps the file's pages, as a first pass does for our cache
     else:
         options = {"output_format": "pytorch", "train_aug": kind != "faces", "transform": turbo.ImageNetNormalize()}
         loader = turbo.DataLoader(tar, BATCH, WORKERS, shuffle=True, drop_last=True, image_size=side, **options)

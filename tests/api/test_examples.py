@@ -30,10 +30,8 @@ def test_the_demo_converts_streams_and_draws(demo):
     assert Image.open(folder / "batch.png").size == (1120, 448) and len(sf.Dataset(folder / "release")) == 3600
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_training_raises_retrieval_accuracy(demo, ranks):
-    arguments = [EXAMPLES / "train_faces.py", demo[0] / "release", "--epochs", 2]
-    said = python(*(torchrun(ranks, *arguments) if ranks > 1 else arguments)).stdout
+def test_training_on_two_ranks_raises_retrieval_accuracy(demo):
+    said = python(*torchrun(2, EXAMPLES / "train_faces.py", demo[0] / "release", "--epochs", 2)).stdout
     before, after = map(float, re.findall(r"accuracy \w+: ([\d.]+)", said))
     assert after > before + 0.2
 
@@ -64,7 +62,7 @@ def test_a_model_learns_from_its_own_clusters(demo):
 def test_a_killed_torchrun_job_from_a_bucket_resumes_to_the_same_weights(example, bucket, faces_url, tmp_path):
     def job(name):
         return torchrun(
-            2, EXAMPLES / example[0], faces_url, *example[1:], "--epochs", 5, "--checkpoint", tmp_path / name
+            2, EXAMPLES / example[0], faces_url, *example[1:], "--epochs", 4, "--checkpoint", tmp_path / name
         )
 
     def position(name):

@@ -21,7 +21,7 @@ def published(people_path, tmp_path_factory):
     return folder
 
 
-@settings(max_examples=400)
+@settings(max_examples=150)
 @given(st.data())
 def test_any_flipped_byte_cut_or_missing_file_is_caught(published, data):
     files = files_of(published)

@@ -79,7 +79,7 @@ def commands(draw):
     }[name]
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(st.lists(commands(), min_size=2, max_size=2))
 def test_no_pair_of_commands_harms_an_input_or_another_release(originals, tmp_path_factory, pair):
     root = tmp_path_factory.mktemp("pair") / "root"

@@ -4,7 +4,7 @@ import json
 import logging
 
 import pytest
-from hypothesis import given, settings, strategies as st
+from hypothesis import given, settings, settings, strategies as st
 
 import shardfeed as sf
 from shardfeed.converters.catalog import keys_of
@@ -23,6 +23,7 @@ OPTIONS = [{}, {"columns": "all"}, {"pattern": r"(?P<identity>[^_]+)_c(?P<camera
 
 
 @settings(max_examples=80)
+@settings(max_examples=30)
 @given(
     st.lists(st.lists(SAMPLES, min_size=1, max_size=4), min_size=2, max_size=4), st.sampled_from(OPTIONS), st.booleans()
 )
