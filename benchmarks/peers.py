@@ -55,7 +55,7 @@ def dali(kind: str) -> Figures:
 def turboloader(kind: str, cached: bool = False) -> Figures:
     """It reads one tar of the same files, or with `cached`, its own file of decoded pixels.
 
-    From a tar it flips only together with a crop, so it is spared the flip of faces.
+    It is spared the flip of faces: from a tar it flips only with a crop, and a flip slows its decoded file down.
     """
     import turboloader as turbo
 
@@ -64,8 +64,7 @@ def turboloader(kind: str, cached: bool = False) -> Figures:
         if not (path := corpus.DATA / f"{kind}.tbl").exists():
             turbo.preprocess_to_tbl(tar, str(path), image_size=side, num_workers=WORKERS)
         mean, std = normalisation(kind)
-        options = {"mean": mean, "std": std, "hflip_prob": 0.5, "channels_last": True}
-        loader = turbo.TblRawImageLoader(str(corpus.in_memory(path)), BATCH, drop_last=True, **options)
+        loader = turbo.TblRawImageLoader(str(corpus.in_memory(path)), BATCH, mean=mean, std=std, drop_last=True)
         sum(1 for _ in loader)  # maps the file's pages, as a first pass does for our cache
     else:
         options = {"output_format": "pytorch", "train_aug": kind != "faces", "transform": turbo.ImageNetNormalize()}
