@@ -4,7 +4,7 @@ import json
 import logging
 
 import pytest
-from hypothesis import given, settings, settings, strategies as st
+from hypothesis import given, settings, strategies as st
 
 import shardfeed as sf
 from shardfeed.converters.catalog import keys_of
