@@ -22,7 +22,6 @@ SAMPLES = st.tuples(
 OPTIONS = [{}, {"columns": "all"}, {"pattern": r"(?P<identity>[^_]+)_c(?P<camera>\w)"}, {"pattern": r"_c(?P<group>\w)"}]
 
 
-@settings(max_examples=80)
 @settings(max_examples=30)
 @given(
     st.lists(st.lists(SAMPLES, min_size=1, max_size=4), min_size=2, max_size=4), st.sampled_from(OPTIONS), st.booleans()
