@@ -15,7 +15,7 @@ from shardfeed.pipelines.stages.flip import RandomFlip
 from shardfeed.pipelines.stages.grayscale import RandomGrayscale
 from shardfeed.pipelines.stages.jitter import ColorJitter
 from shardfeed.pipelines.stages.mixing import CutMix, MixUp
-from shardfeed.pipelines.stages.normalize import Normalize
+from shardfeed.pipelines.stages.normalize import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from shardfeed.pipelines.stages.patch import Patch
 from shardfeed.pipelines.stages.per_group import PerGroup
 from shardfeed.pipelines.stages.resize import Fit, Resize
@@ -25,7 +25,7 @@ from shardfeed.pipelines.stages.zoom import RandomZoom
 
 from .batch import Fields
 
-_AS_IMAGENET = Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_AS_IMAGENET = Normalize(IMAGENET_MEAN, IMAGENET_STD)
 
 
 def face_recipe(

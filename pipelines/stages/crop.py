@@ -83,10 +83,11 @@ class RandomCrop:
         target = checked_size("size", self.size)
         if self.padding:
             batch = self._pad()(batch, random)
-        lacking = np.maximum(np.subtract(target, smallest_sizes(batch, self.fields)), 0)
+        bases = smallest_sizes(batch, self.fields)
+        lacking = np.maximum(np.subtract(target, bases), 0)
         if lacking.any():
             self._pad_to_fit(batch, lacking)
-        bases = smallest_sizes(batch, self.fields)
+            bases = smallest_sizes(batch, self.fields)
         corners = (random.uniform_rows(2).T * (np.subtract(bases, target) + 1)).astype(np.int64).tolist()
         crops = [Crop(top, left, *target) for top, left in corners]
         return move(batch, lambda sample, size: [crops[sample].carried(bases[sample], size)], self.fields)

@@ -15,8 +15,10 @@ from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.samplers.randomness import bits
 from shardfeed.shards.errors import check_choice, check_number, check_range
 
+from .normalize import IMAGENET_MEAN, IMAGENET_STD
+
 _TRIES = 10
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])  # ImageNet's
+_MEAN, _DEVIATION = np.array(IMAGENET_MEAN), np.array(IMAGENET_STD)
 
 
 @fused_stage

@@ -17,6 +17,8 @@ from shardfeed.shards.errors import ShardfeedError, check_choice
 
 _log = logging.getLogger("shardfeed")
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 @fused_stage
 class Normalize:
