@@ -86,7 +86,7 @@ static boolean decode_mcu(j_decompress_ptr unused, JBLOCKROW *blocks)
     const int wanted = blocks && columns.first <= columns.next && columns.next <= columns.last;
     if (++columns.next == decoder.MCUs_per_row)
         columns.next = 0;
-    if (!(wanted ? read_mcu(&scan, &decoder, blocks) : pass_mcu(&scan, &decoder)))
+    if (!(wanted ? read_mcu(&scan, blocks, 1) : read_mcu(&scan, NULL, 0)))
         give_up(NULL);
     return TRUE;
 }

@@ -2,98 +2,42 @@
  *
  * It is half of the time that libjpeg-turbo takes, mostly in branches that cannot be predicted: is the buffer low, is
  * this byte stuffed, is the code long. Here the stuffing is taken out first, the buffer is refilled without asking,
- * and one lookup covers a code and its value's bits. Whatever is irregular makes it return 0. */
+ * and one lookup covers two symbols or more. Whatever is irregular makes it return 0. */
 
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-#define LOOKAHEAD 11
-#define END_OF_BLOCK 64
-#define LAST_LEAP 128
+#include "tables.h"
+
 /* More than one MCU can consume: ten blocks of 64 symbols of at most 27 bits. The end is checked between MCUs. */
 #define PADDING 2560
+#define INLINED static inline __attribute__((always_inline))
 
-struct symbol {
-    uint8_t bits;    /* of the code and the value together; 0 where the code is longer than LOOKAHEAD, or is none */
-    uint8_t advance; /* in coefficients */
-    uint16_t mask;   /* of the value */
-};
-
-/* Several AC symbols at once, for a block whose values are not wanted. */
-struct leap {
-    uint8_t bits;    /* 0 where the first code is longer than LOOKAHEAD, or is none */
-    uint8_t advance; /* in coefficients, plus LAST_LEAP if the block's end follows them */
-};
-
-struct table {
-    struct leap leaps[1 << LOOKAHEAD];
-    struct symbol short_codes[1 << LOOKAHEAD], by_number[256];
-    int32_t limit[17], offset[17]; /* by length: the first code that is too large, and code + offset = its number */
-    uint8_t counts[17], values[256], ready, has_leaps; /* what it was made from; most files have the same tables */
+/* Between symbols it holds LOOKAHEAD bits or more. So a lookup can come before a refill, and need not wait for it. */
+struct bit_reader {
+    const uint8_t *next;
+    uint64_t buffer; /* its highest `held` bits come next */
+    unsigned held;
 };
 
 struct scan {
     struct table tables[2][NUM_HUFF_TBLS]; /* DC, then AC */
     uint8_t *start;
-    const uint8_t *next;
     size_t size, room;
-    uint64_t buffer; /* its highest `held` bits come next */
-    unsigned held, dc[MAX_COMPS_IN_SCAN];
-    int ends_the_file;
+    struct bit_reader reader;
+    unsigned dc[MAX_COMPS_IN_SCAN];
+    int ends_the_file, block_count;
+    struct {
+        struct table *dc_table, *ac_table;
+        unsigned *dc;
+    } blocks[D_MAX_BLOCKS_IN_MCU];
 };
 
-static const uint8_t ZIGZAG[64] = {
+/* Beyond the block's end it leads to the last coefficient, which is then still zero. So the end needs no branch. */
+static const uint8_t ZIGZAG[64 + END_OF_BLOCK] = {
     0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
     41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
-    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63,
+    30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, [63 ... 63 + END_OF_BLOCK] = 63,
 };
-
-static int make_table(struct table *table, const JHUFF_TBL *given, int ac)
-{
-    if (!given)
-        return 0;
-    if (table->ready && !memcmp(table->counts, given->bits, 17) && !memcmp(table->values, given->huffval, 256))
-        return 1;
-    memset(table, 0, sizeof *table);
-    for (int length = 1, code = 0, number = 0; length <= 16; length++, code <<= 1) {
-        table->offset[length] = number - code;
-        for (int n = 0; n < given->bits[length]; n++, code++, number++) {
-            if (number >= 256 || code >> length)
-                return 0;
-            const int value = given->huffval[number], size = ac ? value & 15 : value;
-            const int advance = !ac ? 0 : size || value == 0xF0 ? (value >> 4) + 1 : END_OF_BLOCK;
-            if (size > 11)
-                continue;
-            table->by_number[number] = (struct symbol){length + size, advance, (1 << size) - 1};
-            for (int rest = 0; length <= LOOKAHEAD && rest < 1 << (LOOKAHEAD - length); rest++)
-                table->short_codes[code << (LOOKAHEAD - length) | rest] = table->by_number[number];
-        }
-        table->limit[length] = code;
-    }
-    memcpy(table->counts, given->bits, 17);
-    memcpy(table->values, given->huffval, 256);
-    return table->ready = 1;
-}
-
-/* A leap takes symbols as long as the next one's code lies within the bits that are looked at. Its value need not. */
-static void make_leaps(struct table *table)
-{
-    const unsigned all = (1 << LOOKAHEAD) - 1;
-    for (unsigned ahead = 0; ahead <= all; ahead++) {
-        struct leap leap = {0, 0};
-        while (leap.bits < LOOKAHEAD && leap.advance < 32) {
-            const struct symbol next = table->short_codes[ahead << leap.bits & all];
-            if (!next.bits || leap.bits + next.bits - __builtin_popcount(next.mask) > LOOKAHEAD)
-                break;
-            leap.bits += next.bits;
-            leap.advance += next.advance == END_OF_BLOCK ? LAST_LEAP : next.advance;
-        }
-        table->leaps[ahead] = leap;
-    }
-    table->has_leaps = 1;
-}
 
 /* Copies the scan's bytes, without the zero that follows each 0xFF, up to the marker that ends them. */
 static int unstuff(struct scan *scan, const uint8_t *data, size_t size)
@@ -124,115 +68,144 @@ static int begin_scan(struct scan *scan, j_decompress_ptr decoder)
 {
     if (decoder->restart_interval || decoder->Ss || decoder->Se != 63)
         return 0;
-    for (int n = 0; n < decoder->comps_in_scan; n++) {
-        const unsigned dc = decoder->cur_comp_info[n]->dc_tbl_no, ac = decoder->cur_comp_info[n]->ac_tbl_no;
+    scan->block_count = decoder->blocks_in_MCU;
+    for (int n = 0; n < scan->block_count; n++) {
+        const int component = decoder->MCU_membership[n];
+        const unsigned dc = decoder->cur_comp_info[component]->dc_tbl_no, ac = decoder->cur_comp_info[component]->ac_tbl_no;
         if (dc >= NUM_HUFF_TBLS || !make_table(&scan->tables[0][dc], decoder->dc_huff_tbl_ptrs[dc], 0) ||
             ac >= NUM_HUFF_TBLS || !make_table(&scan->tables[1][ac], decoder->ac_huff_tbl_ptrs[ac], 1))
             return 0;
-        scan->dc[n] = 0;
+        scan->blocks[n].dc_table = &scan->tables[0][dc], scan->blocks[n].ac_table = &scan->tables[1][ac];
+        scan->blocks[n].dc = &scan->dc[component];
+        scan->dc[component] = 0;
     }
     const int found = unstuff(scan, decoder->src->next_input_byte, decoder->src->bytes_in_buffer);
-    scan->next = scan->start, scan->buffer = scan->held = 0;
+    scan->reader = (struct bit_reader){scan->start, 0, 0};
     return found;
 }
 
-static ptrdiff_t bits_left(const struct scan *scan) { return 8 * (scan->start + scan->size - scan->next) + scan->held; }
-
-static struct symbol long_code(const struct table *table, uint64_t buffer)
+static ptrdiff_t bits_left(const struct scan *scan)
 {
-    for (int length = 1; length <= 16; length++) {
-        const int32_t code = buffer >> (64 - length);
-        if (code < table->limit[length])
-            return table->by_number[(code + table->offset[length]) & 255];
-    }
-    return (struct symbol){0};
+    return 8 * (scan->start + scan->size - scan->reader.next) + scan->reader.held;
 }
 
-/* Leaves 56 bits or more in the buffer. */
-#define REFILL()                                                                                                       \
-    do {                                                                                                               \
-        uint64_t word;                                                                                                 \
-        memcpy(&word, next, 8);                                                                                        \
-        buffer |= __builtin_bswap64(word) >> held;                                                                     \
-        next += (63 - held) >> 3;                                                                                      \
-        held |= 56;                                                                                                    \
-    } while (0)
-
-/* The lookup comes before the refill, and so need not wait for it: the last symbol has left 29 bits or more. */
-#define READ_SYMBOL(table)                                                                                             \
-    do {                                                                                                               \
-        symbol = (table)->short_codes[buffer >> (64 - LOOKAHEAD)];                                                     \
-        REFILL();                                                                                                      \
-        if (__builtin_expect(!symbol.bits, 0) && !(symbol = long_code(table, buffer)).bits)                            \
-            return 0;                                                                                                  \
-        value = buffer >> (64 - symbol.bits) & symbol.mask;                                                            \
-        value -= (2 * value - symbol.mask) >> 31 & symbol.mask; /* the lower half stands for negative numbers */       \
-        buffer <<= symbol.bits;                                                                                        \
-        held -= symbol.bits;                                                                                           \
-    } while (0)
-
-/* `blocks` have been zeroed. */
-static inline __attribute__((always_inline)) int read_mcu(struct scan *scan, j_decompress_ptr decoder, JBLOCKROW *blocks)
+/* Leaves 56 bits or more in the buffer: enough for one symbol, or for two couples or leaps, of at most 21 bits each. */
+INLINED void refill(struct bit_reader *reader)
 {
-    const uint8_t *next = scan->next;
-    uint64_t buffer = scan->buffer;
-    unsigned held = scan->held;
-    struct symbol symbol;
-    int value;
-    REFILL();
-    for (int n = 0; n < decoder->blocks_in_MCU; n++) {
-        const int component = decoder->MCU_membership[n];
-        const struct table *dc = &scan->tables[0][decoder->cur_comp_info[component]->dc_tbl_no];
-        const struct table *ac = &scan->tables[1][decoder->cur_comp_info[component]->ac_tbl_no];
-        JCOEF *block = *blocks[n];
-        READ_SYMBOL(dc);
-        scan->dc[component] += value;
-        block[0] = (JCOEF)scan->dc[component];
-        for (int place = 0; place < 63;) {
-            READ_SYMBOL(ac);
-            if ((place += symbol.advance) > 63) {
-                if (symbol.advance != END_OF_BLOCK)
-                    return 0;
-            } else
-                block[ZIGZAG[place]] = (JCOEF)value;
-        }
-    }
-    scan->next = next, scan->buffer = buffer, scan->held = held;
-    return bits_left(scan) >= 0;
+    uint64_t word;
+    memcpy(&word, reader->next, 8);
+    reader->buffer |= __builtin_bswap64(word) >> reader->held;
+    reader->next += (63 - reader->held) >> 3;
+    reader->held |= 56;
 }
 
-/* As `read_mcu`, but it keeps only the DC values, on which later blocks build. */
-static inline __attribute__((always_inline)) int pass_mcu(struct scan *scan, j_decompress_ptr decoder)
+INLINED size_t ahead(const struct bit_reader *reader) { return reader->buffer >> (64 - LOOKAHEAD); }
+
+INLINED void drop(struct bit_reader *reader, unsigned bits) { reader->buffer <<= bits, reader->held -= bits; }
+
+/* The symbol has no bits if the code is none of the table's. */
+INLINED struct symbol read_symbol(struct bit_reader *reader, const struct table *table, int *value)
 {
-    const uint8_t *next = scan->next;
-    uint64_t buffer = scan->buffer;
-    unsigned held = scan->held;
-    struct symbol symbol;
-    int value;
-    REFILL();
-    for (int n = 0; n < decoder->blocks_in_MCU; n++) {
-        const int component = decoder->MCU_membership[n];
-        const struct table *dc = &scan->tables[0][decoder->cur_comp_info[component]->dc_tbl_no];
-        struct table *ac = &scan->tables[1][decoder->cur_comp_info[component]->ac_tbl_no];
-        if (!ac->has_leaps)
-            make_leaps(ac);
-        READ_SYMBOL(dc);
-        scan->dc[component] += value;
-        for (int place = 0; place < 63;) {
-            const struct leap leap = ac->leaps[buffer >> (64 - LOOKAHEAD)];
-            /* A full block has no symbol for its end, so near the end the symbols are read one by one. */
-            if (__builtin_expect(leap.bits && place + (leap.advance & ~LAST_LEAP) < 63, 1)) {
-                REFILL();
-                buffer <<= leap.bits;
-                held -= leap.bits;
-                place += leap.advance;
+    struct symbol symbol = table->short_codes[ahead(reader)];
+    refill(reader);
+    if (__builtin_expect(!symbol.bits, 0) && !(symbol = long_code(table, reader->buffer)).bits)
+        return symbol;
+    *value = value_of(reader->buffer >> (64 - symbol.bits), symbol.size);
+    drop(reader, symbol.bits);
+    return symbol;
+}
+
+/* The couple that comes next. Its length is loaded ahead, since the lookup after it waits for that. */
+struct upcoming {
+    const struct couple *couple;
+    unsigned bits;
+};
+
+INLINED struct upcoming look_up(const struct bit_reader *reader, const struct table *table)
+{
+    const struct couple *couple = &table->couples[ahead(reader)];
+    return (struct upcoming){couple, couple->bits};
+}
+
+/* A full block has no symbol for its end. So this reads nothing, and returns 0, if the block may end within the couple.
+ * The next couple is looked up before this one is stored, because a load may have to wait for earlier stores. */
+INLINED int read_couple(struct bit_reader *reader, const struct table *table, struct upcoming *upcoming, JCOEF *block,
+                        size_t *place, int refills)
+{
+    const struct couple *couple = upcoming->couple;
+    const size_t first = *place + couple->first_advance;
+    if (__builtin_expect(first >= 63, 0))
+        return 0;
+    if (refills)
+        refill(reader);
+    *place += couple->advance;
+    const JCOEF first_value = couple->first_value, second_value = (JCOEF)((reader->buffer >> couple->shift) - couple->bias);
+    const size_t first_at = ZIGZAG[first], second_at = ZIGZAG[*place];
+    drop(reader, upcoming->bits);
+    *upcoming = look_up(reader, table);
+    block[first_at] = first_value, block[second_at] = second_value;
+    return 1;
+}
+
+/* Likewise, for a block whose values are not wanted. */
+INLINED int pass_leap(struct bit_reader *reader, const struct table *table, size_t *place, int refills)
+{
+    const struct leap *leap = &table->leaps[ahead(reader)];
+    if (__builtin_expect(*place + (leap->advance & ~END_OF_BLOCK) >= 63, 0))
+        return 0;
+    if (refills)
+        refill(reader);
+    *place += leap->advance;
+    drop(reader, leap->bits);
+    return 1;
+}
+
+/* The 63 coefficients after the first. They go into `block` if they are `wanted`. */
+INLINED int read_ac(struct bit_reader *reader, struct table *table, JCOEF *block, int wanted)
+{
+    if (wanted && !table->has_couples)
+        make_couples(table);
+    if (!wanted && !table->has_leaps)
+        make_leaps(table);
+    size_t place = 0;
+    do {
+        if (wanted) {
+            struct upcoming next = look_up(reader, table);
+            while (read_couple(reader, table, &next, block, &place, 1) && read_couple(reader, table, &next, block, &place, 0))
                 continue;
-            }
-            READ_SYMBOL(ac);
-            if ((place += symbol.advance) > 63 && symbol.advance != END_OF_BLOCK)
-                return 0;
+        } else {
+            while (pass_leap(reader, table, &place, 1) && pass_leap(reader, table, &place, 0))
+                continue;
         }
+        if (place >= 63)
+            break;
+        int value;
+        const struct symbol symbol = read_symbol(reader, table, &value);
+        if (!symbol.bits)
+            return 0;
+        place += symbol.advance;
+        if (wanted)
+            block[ZIGZAG[place]] = (JCOEF)value;
+    } while (place < 63);
+    return place == 63 || place >= END_OF_BLOCK;
+}
+
+/* `blocks` have been zeroed. If they are not `wanted`, only the DC values are kept, on which later blocks build. */
+INLINED int read_mcu(struct scan *scan, JBLOCKROW *blocks, int wanted)
+{
+    struct bit_reader reader = scan->reader;
+    refill(&reader);
+    for (int n = 0; n < scan->block_count; n++) {
+        JCOEF *const block = wanted ? *blocks[n] : NULL;
+        int difference;
+        if (!read_symbol(&reader, scan->blocks[n].dc_table, &difference).bits)
+            return 0;
+        *scan->blocks[n].dc += difference;
+        if (wanted)
+            block[0] = (JCOEF)*scan->blocks[n].dc;
+        if (!read_ac(&reader, scan->blocks[n].ac_table, block, wanted))
+            return 0;
     }
-    scan->next = next, scan->buffer = buffer, scan->held = held;
+    scan->reader = reader;
     return bits_left(scan) >= 0;
 }
