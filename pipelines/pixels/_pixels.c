@@ -120,12 +120,22 @@ static PyObject *write_image(PyObject *module, PyObject *arguments)
         write_pixels(image.buf, image.len, &output);
         return finish(1, &image, &to);
     }
-    uint8_t *const turned = malloc(size);
-    for (Py_ssize_t y = 0; turned && y < image.shape[0]; y++) {
+    /* Several rows at a time: a mirrored row that is read at once would have to wait for its stores. */
+    const Py_ssize_t at_once = 1 + 4096 / size;
+    uint8_t *const turned = malloc(at_once * size);
+    for (Py_ssize_t y = 0, held = 0; turned && y < image.shape[0]; y++) {
         const uint8_t *row = (const uint8_t *)image.buf + y * image.strides[0];
-        if (mirrored)
-            mirror_row(row, turned, size);
-        write_pixels(mirrored ? turned : row, size, &output);
+        if (!mirrored) {
+            write_pixels(row, size, &output);
+            continue;
+        }
+        for (Py_ssize_t at = 0; y + at_once < image.shape[0] && at < size; at += 64)
+            __builtin_prefetch(row + at_once * image.strides[0] + at); /* the CPU does not foresee reading backwards */
+        mirror_row(row, turned + held * size, size);
+        if (++held == at_once || y + 1 == image.shape[0]) {
+            write_pixels(turned, held * size, &output);
+            held = 0;
+        }
     }
     free(turned);
     return finish(turned ? 1 : -1, &image, &to);

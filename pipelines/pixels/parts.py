@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from shardfeed.kinds.kind import Array, Move, Picture, Size
 
 from .decoder import Decoder
@@ -23,6 +25,11 @@ class Parts:
         self._kind, self._decoder, self._sizes, self._reduce = kind, decoder, sizes, reduce
         self.copies = 0  # of the pictures, which all have their own work
         self._shared: tuple[int, dict[int, Array | None]] = -1, {}  # a sample, and all its pixels by their shrink
+
+    def ready(self) -> list[Any]:
+        """Each sample's pixels if they need no decoding, as those of a decoded cache do not; else None."""
+        usable = self.copies < 2 and self._decoder.backwards is None
+        return [member if usable and type(member) is np.ndarray else None for member in self._decoder.members]
 
     def decode(self, sample: int, works: Work, final_size: Size) -> tuple[Array, Work]:
         """The pixels, and the work that is still to do. Pixels that are shared cannot be written to."""

@@ -103,9 +103,9 @@ class _Stack:
 
     def filled(self, samples: Iterable[Unfinished]) -> Iterator[None]:
         """Yields after each sample."""
-        normalize, seconds, first = self.normalize, current_trace().seconds, None
+        normalize, seconds, first, last_type = self.normalize, current_trace().seconds, None, None
         is_image = self.name in self.batch.fields_of(Image)
-        planar = is_image and self.batch.channels_first
+        planar, constants = is_image and self.batch.channels_first, None
         for sample, (array, resizing, mirrored, stage) in enumerate(samples):
             shape = array.shape
             if resizing:
@@ -123,7 +123,8 @@ class _Stack:
                     image = write(array, np.empty(shape, array.dtype), None, resizing, mirrored) if finished else array
                     self._write_planes(image, self.out[sample])
                 elif is_image:
-                    constants = normalize.constants(shape[-1], array.dtype.char == "B") if normalize else None
+                    if normalize and array.dtype is not last_type:
+                        constants, last_type = normalize.constants(shape[-1], array.dtype.char == "B"), array.dtype
                     write(array, self.out[sample], constants, resizing, mirrored)
                 else:
                     self.out[sample] = array

@@ -35,9 +35,10 @@ class DecodedPlaces:
         checksum = bytearray(CHECKSUM_BYTES)
         with suppress(OSError), self._opened(os.O_RDONLY) as file:
             for sample in np.flatnonzero(wanted).tolist():
-                pixels = np.empty((*sizes[sample], 3), np.uint8)
-                size = os.preadv(file, [checksum, pixels.data], self.offsets[sample]) - CHECKSUM_BYTES
-                if size == pixels.size and checksum == xxh3_64_digest(pixels.data, self.checksums[sample]):
+                height, width = sizes[sample]
+                pixels: Any = np.empty((height, width, 3), np.uint8)
+                size = os.preadv(file, (checksum, pixels), self.offsets[sample]) - CHECKSUM_BYTES
+                if size == 3 * height * width and checksum == xxh3_64_digest(pixels, self.checksums[sample]):
                     found[sample] = pixels
         return found
 

@@ -110,13 +110,14 @@ class Runner:
         kept = {name: places.read(sizes[name], task.members[name].sizes > 0) for name, places in task.decoded.items()}
         for name, images in kept.items():
             task.members[name].sizes[[image is not None for image in images]] = -1
-        members: dict[str, list[Any]] = self.reader.read(task.members)
-        for name, images in kept.items():
-            pairs = zip(members[name], images, strict=True)
+        complete = {name: images for name, images in kept.items() if task.members[name].sizes.max() < 0}
+        members: dict[str, list[Any]] = self.reader.read({n: m for n, m in task.members.items() if n not in complete})
+        for name in kept.keys() - complete:
+            pairs = zip(members[name], kept[name], strict=True)
             members[name] = [data if image is None else image for data, image in pairs]
             with timed("Decode"):
                 task.decoded[name].fill(members[name], sizes[name])
-        return members
+        return {name: complete[name] if name in complete else members[name] for name in task.members}
 
     def _example(self, place: Members | None) -> bytes | None:
         if place and place.field not in self._examples:

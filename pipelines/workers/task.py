@@ -77,5 +77,5 @@ def _sliced(members: Members, own: slice) -> Members:
 def _values(values: Any, own: slice) -> Any:
     """Keys may travel as an array of bytes."""
     if isinstance(values, np.ndarray) and values.dtype.kind == "S":
-        return [key.decode() for key in values[own].tolist()]
+        return list(map(bytes.decode, values[own].tolist()))
     return values[own].copy()
