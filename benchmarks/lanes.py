@@ -22,6 +22,7 @@ LANES, LENGTH, _RECORDINGS, _FRAMES = 8, 21, 6, 420
 def run() -> str:
     release = corpus.converted(source())
     contenders = {"shardfeed": Contender(shardfeed), "DataLoader + h5py": Contender(dataloader)}
+    contenders["shardfeed, `prefetch=3`"] = Contender(shardfeed, {"prefetch": 3})
     return f"{compare(contenders, min(ROUNDS, 3)).table('event frames')}\n\n{_sizes(release)}"
 
 
@@ -40,10 +41,11 @@ def source() -> Path:
     return corpus.in_memory(folder)
 
 
-def shardfeed() -> Figures:
+def shardfeed(prefetch: int | None = None) -> Figures:
     import shardfeed as sf
 
-    loader = sf.Loader(sf.Dataset(corpus.converted(source())), sf.LaneSampler(LANES, LENGTH), workers=WORKERS)
+    data = sf.Dataset(corpus.converted(source()))
+    loader = sf.Loader(data, sf.LaneSampler(LANES, LENGTH), workers=WORKERS, prefetch=prefetch)
     return steady_rate(endless(loader, lambda batch: int(batch["valid"].sum())))
 
 

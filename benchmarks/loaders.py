@@ -17,25 +17,27 @@ from PIL import Image, ImageOps
 from . import corpus, scenes
 from .harness import ROUNDS, WORKERS, Contender, Figures, compare, endless, steady_rate
 
+_MULTI_VIEW = "multi-view, with depth and points"
 _PIXELS, _PICTURES = 64 * 256 * 256, 600
 
 
 def run() -> str:
     jobs: dict[str, tuple[Callable[[], Figures], Callable[[], Figures]]] = {
-        "multi-view, with depth and points": (multi_view, usual_multi_view),
+        _MULTI_VIEW: (multi_view, usual_multi_view),
         "buckets of photos": (buckets, usual_buckets),
         "patches of 256-pixel PNG": (patches, usual_patches),
         "ImageNet validation": (validation, usual_validation),
     }
     corpus.release("photos"), corpus.converted(scenes.source()), corpus.converted(_pyramid())
-    pairs = {title: {"shardfeed": Contender(a), "DataLoader + Pillow": Contender(b)} for title, (a, b) in jobs.items()}
+    pairs = {title: {"shardfeed": Contender(a), "the usual loader": Contender(b)} for title, (a, b) in jobs.items()}
+    pairs[_MULTI_VIEW]["shardfeed, `prefetch=3`"] = Contender(multi_view, {"prefetch": 3})
     return "\n\n".join(compare(contenders, min(ROUNDS, 3)).table(title) for title, contenders in pairs.items())
 
 
-def _ours(release: Path, sampler: Any, stages: Any) -> Figures:
+def _ours(release: Path, sampler: Any, stages: Any, prefetch: int | None = None) -> Figures:
     import shardfeed as sf
 
-    loader = sf.Loader(sf.Dataset(release), sampler, stages, workers=WORKERS)
+    loader = sf.Loader(sf.Dataset(release), sampler, stages, workers=WORKERS, prefetch=prefetch)
     return steady_rate(endless(loader, lambda batch: batch["label"].numel()))
 
 
@@ -55,10 +57,10 @@ def _shuffled(count: int, size: int) -> Iterator[list[int]]:
         yield random.sample(range(count), size)
 
 
-def multi_view() -> Figures:
+def multi_view(prefetch: int | None = None) -> Figures:
     import shardfeed as sf
 
-    return _ours(corpus.converted(scenes.source()), sf.DynamicSampler(batches=1000), sf.multi_view_recipe())
+    return _ours(corpus.converted(scenes.source()), sf.DynamicSampler(batches=1000), sf.multi_view_recipe(), prefetch)
 
 
 def usual_multi_view() -> Figures:

@@ -165,7 +165,8 @@ class ProcessPool:
         # The first free slot, so that the spare ones stay untouched and cost no memory.
         job.slot = next(number for number, slot in enumerate(self._slots) if number not in taken and not slot.lent)
         self._jobs[job.step] = job
-        self._send(min(self._workers, key=lambda each: len(each.jobs)), job)
+        # Among workers with equally many tasks, the one that began first will be free first.
+        self._send(min(self._workers, key=lambda each: (len(each.jobs), each.jobs[0].step if each.jobs else ())), job)
 
     def take(self, epoch: int, step: int) -> tuple[Batch, StepCosts]:
         job = self._jobs[epoch, step]
