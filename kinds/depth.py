@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.codecs import arrays, images, png
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.fields import Member
 
-from .kind import Array, Picture
+from .kind import Array, Picture, Size
 
 
 class Depth(Picture):
     name, known_by_name, precedence = "depth", True, 2
     usual_names, from_images = ("depth", "depths", "depthmap", "disparity", "disp"), True
+
+    def is_lazy(self, members: list[Any], sizes: list[Size]) -> bool:
+        """That spares holding a whole step at full size. But only a PNG's size is sure before it is decoded."""
+        headers = [png.header_of(data) if isinstance(data, bytes) else None for data in members]
+        return [header and header[0] for header in headers] == sizes
 
     def decode(self, data: bytes, limit: int) -> Any:
         if data.startswith(arrays.MAGIC):

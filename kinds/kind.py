@@ -97,6 +97,10 @@ class Picture(Spatial):
     precedence = 9  # of a sample's pictures, the one with the lowest is its first
     lazy = False  # it is decoded only when its pixels are needed, and then runs through all fused stages at once
 
+    def is_lazy(self, members: list[Any], sizes: list[Size]) -> bool:
+        """For a step with these members, to which the index gives these sizes."""
+        return self.lazy
+
     def check(self, value: Any) -> None:
         super().check(value)
         if not is_numeric(value) or value.ndim not in (2, 3) or not value.size:

@@ -13,7 +13,7 @@ from typing import Self
 
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.kind import Array, Picture, Size
-from shardfeed.pipelines.trace import StageFailure, current_trace
+from shardfeed.pipelines.trace import StageFailure, current_trace, timed
 from shardfeed.shards.errors import ShardfeedError
 
 from .decoder import Decoder
@@ -42,20 +42,20 @@ class Lazy(ABC):
 
 class LazyArrays(Lazy):
     def __init__(self, count: int, make: Callable[[int], Array]) -> None:
-        trace = current_trace()
-        self._count, self._make, self._stage, self._seconds = count, make, trace.stage, trace.seconds
+        self._count, self._make, self._stage = count, make, current_trace().stage
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Array]:
         for sample in range(self._count):
-            began = perf_counter()
             try:
-                array = self._make(sample)
+                with timed(self._stage):
+                    array = self._make(sample)
+            except (ShardfeedError, StageFailure):
+                raise
             except Exception as error:
                 raise StageFailure(self._stage, sample) from error
-            self._seconds[self._stage] += perf_counter() - began
             yield array
 
 
@@ -94,10 +94,12 @@ class LazyPictures(Lazy):
             self.sizes[sample] = size
 
     def __iter__(self) -> Iterator[Array]:
-        for sample in range(len(self)):
-            picture, works = self._decoded(sample)
-            picture = self._worked(picture, sample, works)
-            yield picture if picture.flags.c_contiguous and picture.flags.writeable else picture.copy()
+        return map(self.picture, range(len(self)))
+
+    def picture(self, sample: int) -> Array:
+        picture, works = self._decoded(sample)
+        picture = self._worked(picture, sample, works)
+        return picture if picture.flags.c_contiguous and picture.flags.writeable else picture.copy()
 
     def unfinished(self) -> Iterator[Unfinished]:
         is_image, ready = isinstance(self._kind, Image), self._parts.ready()

@@ -1,6 +1,7 @@
 """Stages that know of a view's camera. Without intrinsics, the principal point is the image's centre."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from functools import lru_cache
 
@@ -15,7 +16,7 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.geometry import checked_size, move, picture_sizes, target_size
 from shardfeed.pipelines.engine.stage import fused_stage
-from shardfeed.pipelines.pixels.lazy import LazyArrays
+from shardfeed.pipelines.pixels.lazy import LazyArrays, LazyPictures
 from shardfeed.pipelines.pixels.moves import Crop, Scale, Turn
 from shardfeed.pipelines.trace import current_trace
 from shardfeed.shards.errors import ShardfeedError, check_number, check_range
@@ -93,17 +94,32 @@ class Unproject:
     """
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        depths, intrinsics, extrinsics = (_of_kind(batch, kind) for kind in (Depth, Intrinsics, Extrinsics))
-        if depths is None or intrinsics is None:
+        depths, intrinsics, extrinsics = (
+            batch.fields_of(Depth),
+            _of_kind(batch, Intrinsics),
+            _of_kind(batch, Extrinsics),
+        )
+        if not depths or intrinsics is None:
             raise ShardfeedError("Unproject needs a decoded field of depth and one of intrinsics. Leave it out.")
-        points = lru_cache(1)(lambda sample: _in_camera(depths[sample], intrinsics[sample]))
-        batch.add("cam_points", LazyArrays(len(depths), points))  # lists of all would take as much memory as the batch
-        batch.add("point_masks", [depth > _LEAST_DEPTH for depth in depths])
+        # One view at a time, since lists of all would take as much memory as the batch.
+        count, depth = len(intrinsics), _one_at_a_time(batch, depths[0])
+        points = lru_cache(1)(lambda sample: _in_camera(depth(sample), intrinsics[sample]))
+        batch.add("cam_points", LazyArrays(count, points))
+        batch.add("point_masks", LazyArrays(count, lambda sample: depth(sample) > _LEAST_DEPTH))
         batch.kinds |= {"cam_points": PointMap.name, "point_masks": Mask.name}
         if extrinsics is not None:
-            batch.add("world_points", LazyArrays(len(depths), lambda n: _in_world(points(n), extrinsics[n])))
+            batch.add("world_points", LazyArrays(count, lambda n: _in_world(points(n), extrinsics[n])))
             batch.kinds["world_points"] = PointMap.name
         return batch
+
+
+def _one_at_a_time(batch: Batch, name: str) -> Callable[[int], Array]:
+    """From a sample to its value of the entry. A lazy entry shares each decoding with those who ask for it here."""
+    if not isinstance(pictures := batch[name], LazyPictures):
+        return list(pictures).__getitem__
+    picture = lru_cache(1)(pictures.picture)
+    batch[name] = LazyArrays(len(pictures), picture)
+    return picture
 
 
 def _in_camera(depth: Array, intrinsics: Array) -> Array:

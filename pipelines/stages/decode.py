@@ -122,7 +122,7 @@ def _decode(batch: Batch, name: str, reduce: bool) -> None:
                 f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
             )
     batch.kinds[name], decoder = kind.name, Decoder(encoded, members, keys, batch.layout.backwards)
-    if isinstance(kind, Picture) and kind.lazy:
+    if isinstance(kind, Picture) and kind.is_lazy(members, batch.sizes.get(name, [])):
         batch[name] = LazyPictures(kind, decoder, batch.sizes[name], reduce)
     else:
         sizes = batch.sizes.get(name) or [(-1, -1)] * len(members)

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import shardfeed as sf
+from shardfeed.shards.codecs import images, png
+from tests.observe import assert_same_batches
 from tests.scenes import POINT
 
 MOVES = {
@@ -63,3 +65,16 @@ def test_a_scenes_views_can_share_their_colours(scenes, p, low, high):
 def test_pixels_cannot_be_moved_from_under_their_points(scenes):
     with pytest.raises(sf.ShardfeedError, match="before Unproject"):
         list(loader(scenes, [sf.Decode(), sf.Unproject(), sf.Resize()]))
+
+
+@pytest.mark.skipif(png.compiled is None, reason="without the C, depth is decoded at once")
+def test_depth_that_is_put_off_is_decoded_once_and_gives_the_same_batch(scenes, monkeypatch):
+    def at_once(batch, random):
+        return batch
+
+    decode, *others = sf.multi_view_recipe(turn=0.5)
+    expected = list(loader(scenes, [decode, at_once, *others]))
+    decoded, plane = [], images.decode_plane
+    monkeypatch.setattr(images, "decode_plane", lambda data: decoded.append(data) or plane(data))
+    assert_same_batches(list(loader(scenes, [decode, *others])), expected)
+    assert len(decoded) == sum(batch["label"].numel() for batch in expected)
