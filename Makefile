@@ -4,15 +4,44 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
+# After a command: show what it has printed only if it fails.
+QUIETLY = > .install.log 2>&1 || { cat .install.log; exit 1; }
+EDITABLE = --no-build-isolation --config-settings editable_mode=strict --editable
 PACKAGE_FILES = $(shell find api converters kinds pipelines samplers shards -name '*.py*' ! -name '*.pyc' | sort; cat pipelines/pixels/*.[ch] shards/codecs/*/*.[ch] | cksum)
 
-.PHONY: demo test lint sanitize fuzz bench bench-gpu gpu-kit peers install s3-server azure-server soak
+.PHONY: demo test test-oldest wheel docs linked lint sanitize fuzz bench bench-gpu gpu-kit peers install s3-server azure-server soak
 
-demo: install
+demo: linked
 	$(BIN)/python examples/demo.py $${SOURCE:+"$$SOURCE"}
 
 test: lint s3-server azure-server
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Every requirement at the lowest version that setup.cfg allows. Left out is what needs newer ones: Hugging Face's
+# packages, and the manual, whose examples use them.
+test-oldest: .venv-oldest/dependencies s3-server azure-server
+	.venv-oldest/bin/pip install --no-deps --force-reinstall . $(QUIETLY)
+	PATH="$(abspath .venv-oldest/bin):$$PATH" .venv-oldest/bin/pytest --numprocesses 2 --dist loadfile -m 'not newest'
+
+.venv-oldest/dependencies: setup.cfg
+	$(PYTHON) -m venv --clear .venv-oldest
+	sed -n 's/^    \([a-z].*\)>=/\1==/p' setup.cfg > .venv-oldest/oldest.txt
+	.venv-oldest/bin/pip install --upgrade pip $(QUIETLY)
+	.venv-oldest/bin/pip install --constraint .venv-oldest/oldest.txt '.[test]' $(QUIETLY)
+	@touch $@
+
+# Built from the source archive, so that a file which that lacks shows. auditwheel puts this machine's libjpeg-turbo in.
+wheel:
+	rm -rf build/wheel
+	$(PYTHON) -m venv build/wheel
+	@build/wheel/bin/pip install auditwheel build patchelf $(QUIETLY)
+	@SHARDFEED_REQUIRE_NATIVE=1 build/wheel/bin/python -m build --outdir build/wheel/plain $(QUIETLY)
+	@PATH="$(abspath build/wheel/bin):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/plain/*.whl $(QUIETLY)
+	@ls dist/*.whl
+
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
+	@echo "The manual is in build/site/index.html."
 
 soak: s3-server
 	$(BIN)/python -m tests.soak.driver $(or $(MINUTES),20) $(or $(SEED),0)
@@ -80,16 +109,23 @@ azure-server:
 		echo "There is no npm to install Azurite with, so the tests of az:// are skipped."; \
 	fi
 
-# mypy finds the package only in a strict editable install. That is a tree of links, to be renewed when files come or go.
-install: $(VENV)/dependencies
-	@echo $(PACKAGE_FILES) | cmp -s - $(VENV)/linked && test -d build/__editable__.shardfeed-* || { \
-		$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict && \
-		echo $(PACKAGE_FILES) > $(VENV)/linked; }
+install: $(VENV)/dependencies linked
 
-$(VENV)/dependencies: setup.cfg setup.py
+# mypy finds the package only in a strict editable install. That is a tree of links, to be renewed when files come or go.
+linked: $(VENV)/requirements
+	@echo $(PACKAGE_FILES) | cmp -s - $(VENV)/linked && test -d build/__editable__.shardfeed-* || { \
+		$(BIN)/pip install --no-deps $(EDITABLE) . $(QUIETLY) && echo $(PACKAGE_FILES) > $(VENV)/linked; }
+
+$(VENV)/requirements: setup.cfg setup.py
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("shardfeed needs Python 3.11 or later: make PYTHON=...")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q --upgrade pip 'setuptools>=77'
-	$(BIN)/pip install -q --no-build-isolation -e '.[dev]' --config-settings editable_mode=strict
+	@echo "Installing shardfeed and its requirements into $(VENV). The first time, torch takes some minutes."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --upgrade pip 'setuptools>=77' $(QUIETLY)
+	@$(BIN)/pip install $(EDITABLE) . $(QUIETLY)
 	@echo $(PACKAGE_FILES) > $(VENV)/linked
+	@touch $@
+
+$(VENV)/dependencies: $(VENV)/requirements
+	@echo "Installing the tools for development into $(VENV)."
+	@$(BIN)/pip install $(EDITABLE) '.[dev]' $(QUIETLY)
 	@touch $@

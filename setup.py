@@ -1,4 +1,7 @@
-"""The one thing that setup.cfg cannot say. If an extension cannot be built, the install succeeds without it."""
+"""The one thing that setup.cfg cannot say. If an extension cannot be built, the install succeeds without it,
+unless SHARDFEED_REQUIRE_NATIVE is set."""
+
+import os
 
 from setuptools import Extension, setup
 
@@ -13,7 +16,7 @@ setup(
             extra_compile_args=["-O3", "-ffp-contract=off"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             py_limited_api=True,
-            optional=True,
+            optional=not os.environ.get("SHARDFEED_REQUIRE_NATIVE"),
         )
         for path, headers, libraries in [
             ("pipelines/pixels/_pixels", ["floats.h", "resize.h"], ["m"]),

@@ -17,7 +17,8 @@ from . import corpus
 ROOT = Path(__file__).parents[1]
 KIT = ROOT / ".gpu-kit"
 _PYTHONS = ("3.11", "3.12")
-_PRESENT = {"numpy", "opencv-python-headless", "pillow", "pyarrow", "torch"}
+_PRESENT = {"numpy", "opencv-python-headless", "pillow", "pyarrow", "torch", "torchvision"}
+_WITH_NUMPY = {"simplejpeg", "webdataset"}  # whose requirements would bring that along
 _LARGEST = 50e6
 
 
@@ -37,11 +38,11 @@ def main() -> None:
     shutil.copy(next(word for word in linked if "/libjpeg" in word), KIT)
 
     required = map(Requirement, importlib.metadata.requires("shardfeed") or ())
-    wanted = [str(each) for each in required if not each.marker and each.name not in _PRESENT]
+    wanted = [str(each) for each in required if not each.marker and each.name not in _PRESENT | _WITH_NUMPY]
     for version in _PYTHONS:
         options = ["--only-binary", ":all:", "--python-version", version, "--dest", str(KIT)]
-        _pip("download", *options, "--no-deps", "simplejpeg")  # which would bring NumPy
-        _pip("download", *options, *(each for each in wanted if "simplejpeg" not in each), "psutil", "pytest-timeout")
+        _pip("download", *options, "--no-deps", *_WITH_NUMPY)
+        _pip("download", *options, *wanted, "psutil", "pytest-timeout", "pyyaml")  # webdataset needs the last
     shutil.copy(Path(__file__).with_name("gpu_kit_run.py"), KIT / "run.py")
     if (size := sum(path.stat().st_size for path in KIT.rglob("*") if path.is_file())) > _LARGEST:
         raise SystemExit(f"The kit has {size / 1e6:.0f} MB, and should stay under {_LARGEST / 1e6:.0f}.")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from PIL import Image, ImageDraw
+from torchvision.utils import save_image
 
 import shardfeed as sf
 
@@ -52,8 +53,8 @@ def draw_recordio(folder: Path, identities: int = 200) -> Path:
 
 def save_picture(images: torch.Tensor, path: Path) -> None:
     """A column for each identity."""
-    grid = images.reshape(-1, K, *images.shape[1:]).permute(1, 3, 0, 4, 2).flatten(2, 3).flatten(0, 1)
-    Image.fromarray(((grid + 1) * 127.5).round().byte().cpu().numpy()).save(path)
+    by_shot = images.reshape(-1, K, *images.shape[1:]).transpose(0, 1).flatten(0, 1)
+    save_image(by_shot, path, nrow=len(images) // K, padding=0, normalize=True, value_range=(-1, 1))
 
 
 def main() -> None:
