@@ -64,6 +64,7 @@ from .pipelines.stages.rotation import RandomRotation as RandomRotation
 from .pipelines.stages.solarize import RandomSolarize as RandomSolarize
 from .pipelines.stages.zoom import RandomZoom as RandomZoom
 from .pipelines.workers.runner import StageError as StageError
+from .reports.doctor import doctor as doctor
 from .samplers.buckets import BucketSampler as BucketSampler
 from .samplers.custom.sampler import CustomSampler as CustomSampler
 from .samplers.dynamic.sampler import DynamicSampler as DynamicSampler

@@ -8,11 +8,26 @@ _LONGEST_LIST = 480
 
 
 class ShardfeedError(Exception):
-    """Something that the user can put right. The message names the cause and the remedy."""
+    """The base of all errors that you can put right. The message names the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     sf.ShuffleSampler(0)
+        ... except sf.ShardfeedError as error:
+        ...     print(error)
+        batch_size must be a whole number of 1 or more, not 0.
+    """
 
 
 class DataError(ShardfeedError):
-    """Bytes that were read in full, but are not what they should be."""
+    """Bytes were read in full, but are not what they should be, such as an image that cannot be decoded.
+
+    Example:
+        >>> try:
+        ...     sample = faces[0]
+        ... except sf.DataError as error:
+        ...     print("Run shardfeed verify:", error)
+    """
 
 
 def check_integer(name: str, value: object, minimum: int = 1) -> int:
@@ -47,6 +62,11 @@ def shortened(text: str, length: int = _LONGEST_VALUE) -> str:
 
 def quoted(value: object) -> str:
     return shortened(repr(value))
+
+
+def counted(count: int, thing: str, things: str | None = None) -> str:
+    """Such as "1 shard" and "1,200 shards"."""
+    return f"{count:,} {thing if count == 1 else things or thing + 's'}"
 
 
 def listed(items: Iterable[object], limit: int = 12) -> str:

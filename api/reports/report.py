@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from html import escape
 from typing import Any
 
@@ -12,11 +12,12 @@ from PIL import Image
 from shardfeed.kinds import image
 from shardfeed.kinds.table import KINDS, fields_of
 from shardfeed.samplers.randomness import Integers, derive, permutation
-from shardfeed.shards.errors import DataError
+from shardfeed.shards.errors import DataError, counted
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.release import Release
 from shardfeed.shards.system.sizes import format_size
 
+from .columns import column_in_words
 from .duplicates import Duplicates
 from .summary import summarise
 
@@ -42,7 +43,7 @@ def report(release: Release, seed: int = 0) -> str:
     summary = summarise(release)
     title = (release.manifest.published or {}).get("name", f"Release {summary['release_id'][:12]}")
     field = next(iter(fields_of(release.manifest.kinds, image.Image)), None)
-    sections = [_overview(summary), _identity_sizes(summary), *_resolutions(summary)]
+    sections = [_overview(summary), _identity_sizes(summary), *_resolutions(summary), *_columns(summary)]
     if field:
         gallery = _Gallery(release, field)
         sections += [gallery.duplicates(), gallery.samples(seed)]
@@ -56,7 +57,7 @@ def report(release: Release, seed: int = 0) -> str:
 
 def _overview(summary: dict[str, Any]) -> str:
     rows = {name.capitalize(): f"{summary[name]:,}" for name in ("samples", "identities", "groups") if summary[name]}
-    rows["Stored"] = f"{format_size(summary['bytes'])} in {summary['shards']:,} shard(s)"
+    rows["Stored"] = f"{format_size(summary['bytes'])} in {counted(summary['shards'], 'shard')}"
     rows["Fields"] = ", ".join(f"{name} ({each['kind']})" for name, each in summary["fields"].items())
     return _table([*rows.items(), ("Release id", summary["release_id"]), ("Made by", summary["command"])])
 
@@ -66,7 +67,7 @@ def _identity_sizes(summary: dict[str, Any]) -> str:
         return ""
     text = f"Identities have {sizes['min']:,} to {sizes['max']:,} samples; the median is {sizes['median']:g}."
     bars = {f"{span} sample{'s' * (span != '1')}": count for span, count in sizes["histogram"].items()}
-    return f"<h2>Identity sizes</h2><p>{text} The bars count identities.</p>{_chart(bars)}"
+    return f"<h2>Identity sizes</h2><p>{text} The bars count identities.</p>{_chart(bars.items())}"
 
 
 def _resolutions(summary: dict[str, Any]) -> Iterator[str]:
@@ -77,7 +78,14 @@ def _resolutions(summary: dict[str, Any]) -> Iterator[str]:
             if field["distinct_resolutions"] > len(bars):
                 bars = field["short_sides"]
                 text = f"There are {field['distinct_resolutions']:,} sizes. Samples by their shorter side, in pixels."
-            yield f"<h2>Resolutions of {escape(name)}</h2><p>{text}</p>{_chart(bars)}"
+            yield f"<h2>Resolutions of {escape(name)}</h2><p>{text}</p>{_chart(bars.items())}"
+
+
+def _columns(summary: dict[str, Any]) -> Iterator[str]:
+    if summary["columns"]:
+        yield "<h2>Columns</h2><p>The bars count samples. Of text, only the commonest values are shown.</p>"
+    for name, column in summary["columns"].items():
+        yield f"<h3>{escape(name)}</h3><p>{column_in_words(column)}.</p>{_chart(column['counts'])}"
 
 
 def _skipped(summary: dict[str, Any]) -> str:
@@ -96,9 +104,10 @@ class _Gallery:
         found = Duplicates.of(self._release, self._field)
         if not found.sets:
             return "<h2>Exact duplicates</h2><p>None.</p>"
-        text = f"{len(found.sets):,} image(s) occur more than once, in {sum(map(len, found.sets)):,} samples."
+        text = f"{sum(map(len, found.sets)):,} samples are copies of {counted(len(found.sets), 'image')}."
         if found.conflicting:
-            text += f' <span class="alert">{found.conflicting:,} of them are filed under several identities.</span>'
+            conflicts = counted(found.conflicting, "image is", "images are")
+            text += f' <span class="alert">{conflicts} filed under several identities.</span>'
         text += f" The first {_DUPLICATES_SHOWN} are shown." * (len(found.sets) > _DUPLICATES_SHOWN)
         rows = []
         for number, each in enumerate(found.sets[:_DUPLICATES_SHOWN]):
@@ -115,8 +124,9 @@ class _Gallery:
         parts = []
         for label in self._known[permutation(derive(seed, "report"), len(self._known))[:_ROWS]]:
             own = rows[self._labels[rows] == label]
-            parts.append(self._row(f"{escape(self._name(label))}<br>{len(own):,} sample(s)", own[:_COLUMNS]))
-        return f"<h2>Samples</h2><p>{len(parts)} identities, chosen at random.</p>{''.join(parts)}"
+            parts.append(self._row(f"{escape(self._name(label))}<br>{counted(len(own), 'sample')}", own[:_COLUMNS]))
+        shown = counted(len(parts), "identity", "identities")
+        return f"<h2>Samples</h2><p>{shown}, chosen at random.</p>{''.join(parts)}"
 
     def _row(self, heading: str, rows: Integers, named: bool = False) -> str:
         figures = []
@@ -141,7 +151,7 @@ class _Gallery:
     def _name(self, label: int) -> str:
         if label < 0:
             return "no identity"
-        [row] = self._release.identities.slice(int(np.searchsorted(self._known, label)), 1).to_pylist()
+        [row] = self._release.identities.slice(int(np.argmax(self._known == label)), 1).to_pylist()
         return str(row["name"] or f"identity {row['identity']}")
 
 
@@ -150,9 +160,9 @@ def _table(rows: Iterable[tuple[str, str]]) -> str:
     return f"<table>{cells}</table>"
 
 
-def _chart(counts: dict[str, int]) -> str:
-    most, rows = max(counts.values()), []
-    for name, count in counts.items():
+def _chart(counts: Collection[tuple[str, int]]) -> str:
+    most, rows = max((count for _, count in counts), default=0), []
+    for name, count in counts:
         bar = f'<div class="bar" style="width:{count / most:.1%}"></div>'
         rows.append(f"<tr><th>{escape(name)}</th><td>{count:,}</td><td>{bar}</td></tr>")
     return f'<table class="chart">{"".join(rows)}</table>'

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from shardfeed.converters.provenance import command
-from shardfeed.shards.errors import listed
+from shardfeed.shards.errors import counted, listed
 from shardfeed.shards.format.index import as_numpy
 from shardfeed.shards.format.manifest import FORMAT, SKIPPED
 from shardfeed.shards.release import Release
 from shardfeed.shards.system.sizes import format_size
+
+from .columns import column_in_words, summarise_column
 
 _RESOLUTIONS_LISTED = 8
 _SKIPPED_SHOWN = 5
@@ -26,6 +28,7 @@ def summarise(release: Release) -> dict[str, Any]:
         "bytes": sum(file.size for file in (*manifest.shards, *manifest.files)),
         "identity_sizes": _identity_sizes(as_numpy(release.identities["count"])),
         "fields": {name: _field(release, name) for name in manifest.fields},
+        "columns": {name: summarise_column(release.index.table[name]) for name in manifest.columns},
         "skipped_records": manifest.skipped,
         "made": manifest.made,
         "command": command(manifest),
@@ -37,7 +40,8 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"release id   {summary['release_id']}"
     if published := summary["published"]:
         yield f"published    {published['name']} {published['version']}, under {published['license']}"
-    yield f"samples      {summary['samples']:,} in {summary['shards']:,} shard(s), {format_size(summary['bytes'])}"
+    shards = counted(summary["shards"], "shard")
+    yield f"samples      {summary['samples']:,} in {shards}, {format_size(summary['bytes'])}"
     if sizes := summary["identity_sizes"]:
         spread = f"{sizes['min']:,} to {sizes['max']:,} samples each, median {sizes['median']:g}"
         yield f"identities   {summary['identities']:,}, with {spread}"
@@ -50,14 +54,16 @@ def as_lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"groups       {summary['groups']:,}"
     for name, field in summary["fields"].items():
         form = f"{field['kind']} ({', '.join(field['extensions'])})"
-        yield f"field        {name}: {form}, in {field['samples']:,} samples, {format_size(field['bytes'])}"
+        yield f"field        {name}: {form}, in {counted(field['samples'], 'sample')}, {format_size(field['bytes'])}"
         for size in field["resolutions"]:
             yield f"  {size['width']:>9} wide × {size['height']:<5} high  {size['samples']:>9,}"
         if (others := field["distinct_resolutions"] - len(field["resolutions"])) > 0:
             shortest, longest = field["short_side"]
-            yield f"  and {others:,} more sizes; the shorter sides run from {shortest} to {longest}"
+            yield f"  and {counted(others, 'more size')}; the shorter sides run from {shortest} to {longest}"
+    for name, column in summary["columns"].items():
+        yield f"column       {name}: {column_in_words(column)}"
     if summary["skipped"]:
-        yield f"skipped      {summary['skipped']:,} record(s) of the source, listed in {SKIPPED}"
+        yield f"skipped      {counted(summary['skipped'], 'record')} of the source, listed in {SKIPPED}"
         for entry in summary["skipped_records"][:_SKIPPED_SHOWN]:
             yield f"  {entry['key']}: {entry['reason']}"
     if digest := summary["made"].get("source", {}).get("digest"):

@@ -176,5 +176,5 @@ PyMODINIT_FUNC PyInit__pixels(void)
     if (__builtin_cpu_supports("avx2")) /* every CPU that has it has F16C too */
         return PyModule_Create(&definition);
 #endif
-    return PyErr_Format(PyExc_ImportError, "these loops need an x86-64 CPU with AVX2");
+    return PyErr_Format(PyExc_ImportError, "it needs an x86-64 CPU with AVX2");
 }

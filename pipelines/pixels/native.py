@@ -69,10 +69,8 @@ def mirror(image: Array) -> Array:
 
 def scale_and_shift(image: Array, constants: Array, out: Array) -> Array:
     """`out = image * constants[0] + constants[1]`, worked out in float32 and rounded to `out`'s type."""
-    if image.dtype.char != "B":
+    if image.dtype.char != "B" or constants.shape[1] > 4:
         out[...] = _rounded(image.astype(np.float32) * constants[0] + constants[1], out.dtype)
-    elif constants.shape[1] > 4:
-        out[...] = _rounded(image * constants[0] + constants[1], out.dtype)
     elif compiled is not None:
         flat = np.ascontiguousarray(image).reshape(1, -1, 1)
         if flat.size and not compiled.write(flat, out, constants, _FORMS[out.dtype], False):

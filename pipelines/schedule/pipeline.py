@@ -12,6 +12,7 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.data.dataset import Dataset
 from shardfeed.pipelines.device.delivery import Delivery
 from shardfeed.pipelines.engine.stage import Stage, named, split_at_device
+from shardfeed.pipelines.pixels.extensions import warn_once_without_c
 from shardfeed.pipelines.workers.runner import Runner, Stages
 from shardfeed.pipelines.workers.stats import Costs
 
@@ -63,6 +64,7 @@ class Pipeline:
         self._data = data
         self._use_stages(stages)
         if not self._pool:
+            warn_once_without_c()
             workers = self.workers
             self._pool = (
                 ProcessPool(workers, self._settings.prefetch, self.costs, self._watchdog)

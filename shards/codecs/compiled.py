@@ -16,7 +16,10 @@ def extension(name: str) -> ModuleType | None:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
-        missing[name] = "it was not built: the install found no C compiler, or for JPEG, no headers of libjpeg-turbo"
+        missing[name] = (
+            "it was not built. Install shardfeed's wheel, or install it again with a C compiler and "
+            "libjpeg-turbo's headers present (apt install gcc libjpeg-dev)"
+        )
     except ImportError as error:
         missing[name] = str(error)
     return None

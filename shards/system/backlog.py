@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from contextlib import suppress
 
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # macOS may lack it; Python ignores SIGPIPE unless it is told not to
+
 
 class Backlog:
     """What the socket has no room for. A thread sends it, for as long as there is any."""
@@ -18,7 +20,7 @@ class Backlog:
             if self._waiting:
                 return self._waiting.append(memoryview(data))
             try:
-                sent = to.send(data, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+                sent = to.send(data, socket.MSG_DONTWAIT | _NO_SIGNAL)
             except OSError as error:
                 sent = 0 if isinstance(error, BlockingIOError) else len(data)
             if sent < len(data):
@@ -29,7 +31,7 @@ class Backlog:
     def _work_off(self, to: socket.socket) -> None:
         while True:
             with suppress(OSError):
-                to.sendall(self._waiting[0], socket.MSG_NOSIGNAL)
+                to.sendall(self._waiting[0], _NO_SIGNAL)
             with self._lock:
                 self._waiting.popleft()
                 if not self._waiting:

@@ -17,7 +17,7 @@ def allow_more(count: int, remedy: str) -> None:
     """Raise this process's own limit if so many further files need that. Raises if the system's is too low."""
     in_use, hard = 0, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(OSError):
-        in_use = len(os.listdir("/proc/self/fd"))
+        in_use = len(os.listdir("/dev/fd"))
     if in_use + count + _SPARE > open_files_allowed():
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * (in_use + count + _SPARE), hard % 2**63), hard))
     if in_use + count > open_files_allowed():

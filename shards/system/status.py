@@ -21,7 +21,7 @@ class Status(NamedTuple):
     process: int
     activity: Activity
     stopped: bool  # by a signal
-    cpu_seconds: float
+    cpu_seconds: float  # NaN without Linux's /proc, so that a process is never taken to be asleep there
 
 
 # A child replaces the first item. A thread of its own posts the answer several times a second.
@@ -36,7 +36,7 @@ def post_status(board: int) -> None:
 
 
 def read_status(board: int, process: int) -> Status:
-    activity, stopped, cpu_seconds = Activity(), False, 0.0
+    activity, stopped, cpu_seconds = Activity(), False, float("nan")
     with suppress(OSError, ValueError):
         activity = Activity(*json.loads(os.pread(board, _BOARD_BYTES, 0)))
     with suppress(OSError):

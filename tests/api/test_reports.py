@@ -1,5 +1,6 @@
 """preview and report."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -66,7 +67,7 @@ def report(tmp_path_factory):
 
 
 def assert_complete_and_inert(page):
-    assert "2 image(s) occur more than once, in 4 samples. 1 of them are filed under several identities" in page.text
+    assert "4 samples are copies of 2 images. 1 image is filed under several identities" in page.text
     assert all(
         text in page.text for text in (HOSTILE, "Zoë", "Ada/<script>.jpg", "Identity sizes", "Resolutions of image")
     )
@@ -100,3 +101,16 @@ def test_chromium_shows_the_report(report, tmp_path):
 def test_a_release_without_images_has_a_report_too(recordings_path, tmp_path):
     command("report", recordings_path, "--out", tmp_path / "a.html")
     assert "Resolutions of events" in (tmp_path / "a.html").read_text("utf-8")
+
+
+def test_the_report_and_info_show_the_users_columns(tmp_path):
+    rows = [{"path": "a.jpg", "score": n / 2, "camera": n % 2 + 9, "site": HOSTILE if n else None} for n in range(25)]
+    table = "\n".join(json.dumps(row | {"id64": 2**62 + n, "night": n < 5, "void": None}) for n, row in enumerate(rows))
+    sf.convert(write_files(tmp_path, {"a.jpg": jpeg(0), "table.jsonl": table}) / "table.jsonl", tmp_path / "out")
+    page, columns = Page(sf.report(tmp_path / "out")), command("info", tmp_path / "out", "--json")["columns"]
+    assert "25 distinct values, from 0 to 12." in page.text and "1 distinct value, missing in 1 sample." in page.text
+    assert HOSTILE in page.text and not page.tags & {"script", "onerror"} and "(s)" not in page.text
+    assert columns["camera"]["counts"] == [["9", 13], ["10", 12]] and columns["night"]["counts"][0] == ["False", 20]
+    assert [count for _, count in columns["score"]["counts"]] == np.histogram(np.arange(25) / 2, 12)[0].tolist()
+    assert sum(count for _, count in columns["id64"]["counts"]) == 25
+    assert "column       camera: 2 distinct values, from 9 to 10" in command("info", tmp_path / "out")

@@ -1,0 +1,26 @@
+"""Which of the three C extensions are in use, and what a loader says if some are not."""
+
+import functools
+import logging
+
+from shardfeed.shards.codecs.compiled import extension, missing
+
+EXTENSIONS = {
+    "JPEG decoding": "shardfeed.shards.codecs.jpeg._jpeg",
+    "PNG decoding": "shardfeed.shards.codecs.png._png",
+    "resizing": "shardfeed.pipelines.pixels._pixels",
+}
+
+
+def inactive_extensions() -> dict[str, str]:
+    """For each job whose C is not in use, the reason."""
+    return {job: missing[name] for job, name in EXTENSIONS.items() if extension(name) is None}
+
+
+@functools.cache
+def warn_once_without_c() -> None:
+    if inactive := inactive_extensions():
+        logging.getLogger("shardfeed").warning(
+            f"shardfeed runs without its C code for {', '.join(inactive)}: {next(iter(inactive.values()))}. "
+            "The pixels are the same, but loading is slower. `shardfeed doctor` says more."
+        )
