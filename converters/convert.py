@@ -76,11 +76,75 @@ def convert(
     progress: bool | None = None,
     _job: Callable[..., Conversion] = Conversion,
 ) -> Converted:
-    """Convert `source` into a release at `out`, or finish a conversion that was begun there.
+    """Convert a data set into a release, or finish a conversion that was interrupted. This is `shardfeed convert`.
 
-    `source` is a path, URL or brace pattern, a `Source` of your own, or a mapping from field names to aligned sources.
-    The options are those of `shardfeed convert`, described in docs/converting.md. Progress is shown on a terminal,
-    or as `progress` says.
+    Every sample is checked, and is stored byte for byte unless an option re-encodes it. The same source and options
+    always give the same release id.
+
+    Args:
+        source: A path, a URL, a brace pattern or a `Source` of your own. A mapping such as `{"lr": ..., "hr": ...}`
+            joins aligned sources into the fields of one sample.
+        out: A new or empty folder, or a URL in a bucket.
+        on_error: With "skip", bad records are left out and listed in skipped.jsonl. By default they are an error.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        format: The source's format, such as "recordio" or "frames". By default it is detected.
+        resolutions: Which sizes of a multi-resolution LMDB to take. The default is all.
+        identity_from: The table's column, tar member or JSON field that holds the class, or "none".
+        columns: Fields of each sample's JSON to put into the index. "a.b" is a nested one, and "all" takes every
+            scalar.
+        pattern: A regular expression for file names. Its named groups give the `identity`, `group`, `position` or
+            columns.
+        labels: "rank", the default, numbers the classes from 0 without gaps. "identity" keeps the source's own numbers.
+        classes_from: A release, or a file with a class on each line, whose labels are to be used. Pass the training set
+            when you convert a validation set.
+        kind: Declares what fields are, such as `{"seg": "mask", "bbox": "boxes"}`, so that they follow crops and flips.
+        dotted_names: For tars: whether cat.0.jpg is a sample of its own ("keys"), or a field of the sample cat
+            ("fields").
+        path_column: The table's column of image paths, if its name is not a usual one.
+        image_root: The folder from which the paths in a table or in CO3D's lists start. The default is the list's own
+            folder.
+        encoding: The encoding of tables, lists and captions. By default it is detected.
+        delimiter: What separates a table's cells. By default it is detected.
+        representation: Which event representation to take, if the recordings have several.
+        half_resolution: Take the event frames of half the resolution.
+        min_samples: Leave out identities with fewer samples.
+        limit: Take only so many samples, for a trial.
+        resize: Store each image with these shorter sides, in the fields "r64", "r128" and so on, in place of the
+            original.
+        square: With `resize`, crop the central square first.
+        swap_rb: Exchange red and blue, which re-encodes every image.
+        exif_transpose: Rotate images upright as their EXIF tag says, which re-encodes those.
+        encode: Re-encode every image in this format.
+        quality: The quality of re-encoded JPEG and WebP.
+        shard_size: About how large a shard may be.
+        block_size: How much a cache downloads at once.
+        run_length: The most samples of one identity that are stored as one run. With a window, `k` may be half of it.
+        seed: Decides the order in which the samples are stored.
+        max_pixels: An image with more pixels is a bad record.
+        max_record_size: A sample that is larger, once unpacked, is a bad record.
+        max_nesting: A pickle or JSON value that is nested deeper is a bad record.
+        rules: 1 uses the first conversion rules, to reproduce a release that was made under them.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        attempts: How often a failed request is tried. By default it is tried for ten minutes.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The release's `release_id`, its numbers of `samples`, `identities`, `shards` and `skipped` records, and its
+        `size` in bytes, as attributes.
+
+    Raises:
+        DamagedSourceError: If the source has bad records, and `on_error` is "fail".
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        SourceChangedError: If the source changes while it is read.
+        ShardfeedError: If the source is not recognised, or an option is wrong.
+
+    Example:
+        >>> made = sf.convert("photos/", "photos-64/", resize=64)
+        >>> made.samples, made.identities
+        (80, 8)
     """
     check_choice("on_error", on_error, ("fail", "skip"))
     workplace = Workplace(executor, ray_address, workers)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shardfeed.shards.errors import DataError, shortened
+from shardfeed.shards.errors import DataError, counted, shortened
 from shardfeed.shards.format.manifest import Manifest
 
 from .source import Damage
@@ -16,7 +16,17 @@ class NothingLeftError(DataError):
 
 
 class DamagedSourceError(DataError):
-    """The source has bad records, all of which are in `damage`."""
+    """A source has bad records. Call the function again with `on_error="skip"` to finish without them.
+
+    Attributes:
+        damage: A `Damage` for each bad record.
+
+    Example:
+        >>> try:
+        ...     made = sf.convert("photos/", "checked/")
+        ... except sf.DamagedSourceError as error:
+        ...     print([each.key for each in error.damage])
+    """
 
     def __init__(self, damage: list[Damage], advice: str) -> None:
         super().__init__(damage, advice)
@@ -30,7 +40,7 @@ class DamagedSourceError(DataError):
         ]
         if count > DAMAGE_SHOWN:
             lines.append(f"  and {count - DAMAGE_SHOWN:,} more")
-        return "\n".join([f"The source has {count:,} bad record{'s' * (count > 1)}:", *lines, self._advice])
+        return "\n".join([f"The source has {counted(count, 'bad record')}:", *lines, self._advice])
 
 
 class AllDamagedError(DamagedSourceError, NothingLeftError):

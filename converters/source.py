@@ -21,7 +21,15 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """Something in the source that cannot be converted."""
+    """A record that cannot be converted. A `Source` yields it in place of that record's `Sample`.
+
+    Args:
+        key: The record's `source_key`.
+        reason: What is wrong with it, for the error message and for skipped.jsonl.
+
+    Example:
+        >>> damage = sf.Damage("cats/7.jpg", "its caption is missing")
+    """
 
     key: str
     reason: str
@@ -32,9 +40,15 @@ class Damage:
 
 @dataclass(slots=True)
 class Sample:
-    """One sample's content. Plain `bytes` in `fields` are an encoded image. `metadata` goes into KEY.json.
+    """One sample's content, as a `Source` yields it.
 
-    `kinds` declares what some fields are, as the option `kind` does: `{"seg": "mask"}`.
+    Args:
+        fields: The content of each field. Plain bytes are an encoded image, and all else is a `Member`.
+        metadata: Further values for the sample's KEY.json.
+        kinds: Declares what fields are, as `convert`'s `kind` does: `{"seg": "mask"}`.
+
+    Example:
+        >>> sample = sf.Sample({"image": faces.read(0)}, metadata={"camera": "left"})
     """
 
     fields: Mapping[str, bytes | Member]
@@ -44,22 +58,25 @@ class Sample:
 
 @dataclass
 class Catalog:
-    """What a source holds, without the content.
+    """The list of a `Source`'s samples, without their content.
 
-    `entries` has a row a sample, always in the same order. Its columns:
+    Args:
+        entries: An Arrow table with a row for each sample, always in the same order. It needs the columns `source_key`
+            (text) and `size` (about how many bytes the sample has). It may have `identity`, `group` and `position`
+            (integers) and `identity_name` (text). Columns that start with `_` are your own notes for `read`, such as
+            offsets. All others go into the index and into KEY.json.
+        damage: Records that are known to be bad without reading them.
+        warnings: Messages to show to the user.
+        stamp: Text that changes whenever the content may have changed. Without it, a resumed conversion reads the
+            source again to see that it is unchanged.
+        changed: A function that is called during the conversion and at its end. If it returns the name of something
+            that has changed since the listing, and not None, the conversion stops.
+        classes: The name of each identity, by its number. A class without samples then keeps its label.
 
-    - `source_key` (text) and `size` (about how many bytes the sample has) are required;
-    - `identity`, `group` and `position` (integers) and `identity_name` (text) are optional;
-    - those whose names start with `_` are the source's own notes, such as offsets;
-    - all others go into the index and into KEY.json.
-
-    `stamp` must change whenever the content may have. Without one, a resumed conversion reads the source again
-    to see that it is unchanged.
-
-    `changed` is asked during the conversion and at its end. It returns the name of something that has changed since
-    the listing, which stops the conversion, or else None.
-
-    `classes` has the name of each identity that the source declares. One without samples then keeps its label.
+    Example:
+        >>> import pyarrow as pa
+        >>> entries = pa.table({"source_key": ["a.jpg", "b.jpg"], "size": [5000, 7000], "identity": [0, 2]})
+        >>> catalog = sf.Catalog(entries, classes={0: "cat", 1: "dog", 2: "fox"})
     """
 
     entries: pa.Table
@@ -72,13 +89,34 @@ class Catalog:
 
 @runtime_checkable
 class Source(Protocol):
-    """A data set to convert. It is pickled for each shard's task, so it should hold paths, not open files or data."""
+    """The two methods that a data set of your own needs, so that `convert` takes it. You need not inherit from this.
+
+    The object is pickled for the workers, so it should hold paths, and not open files or data.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> class Numbers:
+        ...     def catalog(self):
+        ...         return sf.Catalog(pa.table({"source_key": ["one", "two"], "size": [3, 3]}))
+        ...
+        ...     def read(self, entries):
+        ...         for entry in entries:
+        ...             yield sf.Sample({"word": sf.Member(entry["source_key"].encode(), "text", "txt")})
+        >>> sf.convert(Numbers(), "numbers/").samples
+        2
+    """
 
     def catalog(self) -> Catalog:
-        """List the samples. Called once, in the main process."""
+        """List the samples without reading them. It is called once, in the main process."""
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Sample | Damage]:
-        """One answer for each entry, in their order. Raise if reading fails: that is no fault of the sample."""
+        """Yield a `Sample` for each entry, in their order, or a `Damage` if that record is bad.
+
+        If the reading itself fails, as when a disk is away, raise instead. That is never skipped.
+
+        Args:
+            entries: Some rows of the catalog, each as a dict.
+        """
 
 
 def narrowed(source: Source, entries: pa.Table) -> Source:

@@ -27,6 +27,15 @@ _FIRST_PAUSE = 10.0
 
 
 class SourceChangedError(ShardfeedError):
+    """A source changed while it was being converted, so no release was made. Convert it again once it is complete.
+
+    Example:
+        >>> try:
+        ...     made = sf.convert("photos/", "complete/")
+        ... except sf.SourceChangedError:
+        ...     print("The download is still running.")
+    """
+
     @classmethod
     def of(cls, what: str) -> "SourceChangedError":
         return cls(

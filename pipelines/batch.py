@@ -35,10 +35,24 @@ class UnpackingError(ShardfeedError, ValueError):
 
 
 class Batch(dict[str, Any]):
-    """A dict with an entry for each field, and for `key`, `identity` and `label`.
+    """One step's samples: a dict with an entry for each field, and the entries "key", "identity" and "label".
 
-    In a stage, an image field is a list of NumPy arrays, height × width × channels. The trainer gets tensors.
-    Where the sampler makes groups × samples, the trainer gets two leading dimensions, but a stage one flat list.
+    The trainer gets tensors, and images as [N, C, H, W]. If the sampler makes scenes × views or lanes × frames, there
+    are two leading dimensions. A batch stays valid for as long as you keep it.
+
+    A stage gets NumPy values instead. An image field is then one flat list of arrays, height × width × channels.
+
+    Attributes:
+        epoch: The number of the batch's epoch.
+        step: The batch's number within that epoch.
+
+    Raises:
+        ShardfeedError: If it is unpacked as a tuple. The loader's `outputs=` makes tuples.
+
+    Example:
+        >>> batch = next(iter(sf.Loader(faces, sf.ShuffleSampler(8))))
+        >>> sorted(batch), batch.step
+        (['identity', 'image', 'key', 'label'], 0)
     """
 
     def __init__(self, *args: Any, **entries: Any) -> None:
@@ -93,7 +107,7 @@ class Batch(dict[str, Any]):
 
     @property
     def planned_size(self) -> Size | None:
-        """(height, width), if the sampler planned one for this step."""
+        """In a stage, the (height, width) that the sampler has planned for this step, or None."""
         return self.layout.size
 
     def realise(self) -> None:
@@ -138,12 +152,29 @@ class Batch(dict[str, Any]):
         return names
 
     def images(self, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> Iterator[Array]:
-        """Each image of the chosen fields and samples, to be changed in place."""
+        """In a stage: yield each image, to be changed in place.
+
+        Args:
+            fields: The image fields to go through. The default is all of them.
+            where: A boolean for each sample. By default all samples are chosen.
+
+        Raises:
+            ShardfeedError: If there is no such image field, or `Decode` has not run yet.
+        """
         lists = [self.list_of(name) for name in self.image_fields(fields)]
         return (images[sample] for images in lists for sample in each_sample(chosen_samples(len(images), where)))
 
     def update_images(self, change: Change, fields: Fields = None, where: NDArray[np.bool_] | None = None) -> "Batch":
-        """Replace each image of the chosen fields and samples by `change(image, sample)`."""
+        """In a stage: replace each image by a function of it, and return the batch.
+
+        Args:
+            change: Is called as `change(image, sample)`, where `sample` is the image's place in the batch.
+            fields: The image fields to change. The default is all of them.
+            where: A boolean for each sample. By default all samples are chosen.
+
+        Raises:
+            ShardfeedError: If there is no such image field, or `Decode` has not run yet.
+        """
         for name in self.image_fields(fields):
             samples = chosen_samples(len(self[name]), where)
             if isinstance(self[name], LazyPictures):
@@ -155,10 +186,13 @@ class Batch(dict[str, Any]):
         return self
 
     def to(self, *args: Any, **options: Any) -> "Batch":
-        """As `Tensor.to`, for every tensor. A dtype applies to floating-point tensors only, as in `Module.to`.
+        """Return a batch with `Tensor.to` applied to every tensor. A dtype applies only to floats, as in `Module.to`.
 
-        Unless `non_blocking=False` is passed, a copy to a device goes on after this returns. Do not change the
-        original in place meanwhile.
+        A copy to a GPU goes on after this returns, so do not change the original in place afterwards.
+
+        Args:
+            *args: As for `Tensor.to`: a device, a dtype, or both.
+            **options: As for `Tensor.to`. `non_blocking=False` waits for the copy.
         """
         import torch
 
@@ -180,13 +214,19 @@ class Batch(dict[str, Any]):
         return batch.map_tensors(moved)
 
     def cpu(self) -> "Batch":
+        """Return a batch with every tensor on the CPU."""
         return self.map_tensors(lambda tensor: tensor.cpu())
 
     def detach(self) -> "Batch":
+        """Return a batch with every tensor detached from the graph."""
         return self.map_tensors(lambda tensor: tensor.detach())
 
     def requires_grad_(self, requires_grad: bool = True) -> "Batch":
-        """Set the flag on every floating-point tensor."""
+        """Set `requires_grad` on every floating-point tensor, and return the batch.
+
+        Args:
+            requires_grad: The flag's new value.
+        """
         self.map_tensors(lambda tensor: tensor.is_floating_point() and tensor.requires_grad_(requires_grad))
         return self
 

@@ -51,27 +51,49 @@ _log = logging.getLogger("shardfeed")
 
 
 class Loader:
-    """Batches of `data` in the order that `sampler` plans, each put through `stages` (by default just `Decode`).
+    """Iterate over batches of a `Dataset`, as over a torch `DataLoader`.
 
-    A batch depends only on the release, sampler, stages, seed, epoch and step. Each pass is a new epoch, also after a
-    `break`. Only a look at one batch, as by `next(iter(loader))`, changes nothing.
+    A batch depends only on the release, the sampler, the stages, the seed, the epoch and the step. It does not depend
+    on the number of workers. Each `for batch in loader` is a new epoch, even if a `break` has left the one before
+    unfinished. Taking a single batch, as `next(iter(loader))` does, uses up no epoch.
 
-    A batch is a dict, and `columns` names further columns of the index to put into it. `outputs=("image", "label")`
-    makes it a tuple of those, and a mapping renames entries. Images have channels-last strides, unless `memory_format`
-    is `torch.contiguous_format`.
+    Between epochs you may change `loader.data`, `loader.sampler` and `loader.stages`, or assign others.
 
-    A pass uses `data`, `sampler` and `stages` as they are when it starts. Between passes they may be changed, or
-    assigned to the attributes of those names. Lists of rows, a torch `BatchSampler` or a function stand for a
-    `CustomSampler` of them.
+    Args:
+        data: The samples to load.
+        sampler: Decides which samples form each batch. Lists of rows, a torch `BatchSampler` or a function from the
+            epoch to such lists are wrapped in a `CustomSampler`.
+        stages: The transforms that each batch goes through, beginning with `Decode`. By default it is only decoded.
+        columns: Further columns of the index to put into each batch. "row" is the sample's place in `data`.
+        outputs: By default a batch is a dict. `("image", "label")` makes it a tuple of those entries, one name gives
+            that entry alone, and `{"pixel_values": "image"}` gives a dict with other names.
+        memory_format: The strides of the images. Pass `torch.contiguous_format` for a model that calls `.view()`.
+        seed: Decides the order and the augmentation. It must be the same on all ranks.
+        workers: How many processes decode and augment. The default is this rank's share of the node's cores, up to 16.
+            With 0 the work is done in the caller, where it can be debugged.
+        prefetch: How many batches each worker prepares ahead. The default is 3, or as many as fit into 256 MB, and at
+            least one.
+        device: Where the batches are delivered. For CUDA they are copied ahead on a side stream.
+        rank: This process's rank. The default is torch.distributed's, or else the launcher's.
+        world_size: The number of ranks that share the data, with the same default.
+        process_group: The data-parallel group, in place of `rank` and `world_size`.
+        on_error: With "replace", a damaged sample is logged, and another of its group or identity takes its place.
+        max_replaced: How many different samples may be replaced before that is an error.
+        timeout: The seconds after which a wait for a batch is an error. By default a long wait only gives warnings.
+        log_keys: A folder in which each rank writes `rank-N.jsonl`, with the keys of every batch that it delivers.
 
-    `workers` processes (0: none, for debugging) each prepare up to `prefetch` batches ahead: by default three, or as
-    many as 256 MB hold. By default the node's cores are shared among its ranks. The data is shared out over
-    `process_group`, or by `rank` and `world_size`, which default to torch.distributed's, then the launcher's.
+    Raises:
+        ShardfeedError: If an argument is wrong, or the data has too few samples or identities for the sampler.
+        StageError: While iterating, if a stage raises.
+        UnreadableError: While iterating, if a sample is damaged.
+        StorageError: While iterating, if the storage refuses a request or stays unreachable.
 
-    A sample that stays unreadable raises. With `on_error="replace"` another of its identity takes its place, for up
-    to `max_replaced` different samples. With `log_keys`, each rank notes the keys it delivers in that folder.
-
-    A long wait for a batch is warned of, with its cause. After `timeout` seconds it is an error.
+    Example:
+        >>> loader = sf.Loader(faces, sf.ShuffleSampler(32), sf.face_recipe(), outputs=("image", "label"))
+        >>> for images, labels in loader:
+        ...     pass
+        >>> images.shape, labels.shape
+        (torch.Size([32, 3, 112, 112]), torch.Size([32]))
     """
 
     # Accelerate reads these two when it makes a DataLoader of `dataset` and `batch_sampler`.
@@ -216,10 +238,12 @@ class Loader:
 
     @property
     def epoch(self) -> int:
+        """The number of the current epoch, from 0."""
         return self._look[0] if self._look else self._position.epoch
 
     @property
     def data(self) -> Dataset:
+        """The `Dataset`. If you assign another, it is used from the next epoch on."""
         return self._data
 
     @data.setter
@@ -235,16 +259,17 @@ class Loader:
 
     @property
     def batch_size(self) -> int | None:
-        """Of this rank; None where the steps may differ."""
+        """This rank's batch size, or None if it varies from step to step."""
         return getattr(self._sampler, "batch_size", None)
 
     @property
     def batch_sampler(self) -> BatchSamplerHandle:
+        """Yields the rows of each step of the next epoch, as a `DataLoader`'s batch sampler does."""
         return BatchSamplerHandle(self)
 
     @property
     def sampler(self) -> Any:
-        """The sampler's settings, and the `set_epoch` that trainers look for here."""
+        """The sampler, with a `len()` and a `set_epoch`. If you change it, that counts from the next epoch on."""
         return (SequentialHandle if isinstance(self._sampler, SequentialSampler) else SamplerHandle)(self)
 
     @sampler.setter
@@ -260,13 +285,25 @@ class Loader:
         return self._current_planner().share(self.epoch).plan
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that epoch's. Naming the current epoch keeps a restored position."""
+        """Choose the epoch that the next loop delivers. You need not call this: epochs count up by themselves.
+
+        Args:
+            epoch: Its number. If that is the epoch of a state that was just loaded, the loop still resumes at the saved
+                step.
+
+        Raises:
+            ShardfeedError: If `epoch` is not a whole number of 0 or more.
+        """
         if not self._position.stay_for(epoch := check_integer("epoch", epoch, minimum=0)):
             self._move(epoch, 0)
         self._announced, self._just_planned = "by set_epoch", None
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last delivered batch. It is small, JSON-able, and the same on all ranks."""
+        """Return the position after the last delivered batch, for a checkpoint.
+
+        It is a small dict that JSON can store, and is the same on all ranks. After a `break` it still points into the
+        unfinished epoch, so a loader that loads it delivers the rest of that epoch.
+        """
         step = self._position.step
         epoch, step, planner = self._look or (self.epoch, step, self._planner if step else self._current_planner())
         fingerprint = self._fingerprint(planner)
@@ -275,7 +312,14 @@ class Loader:
         return make_state(epoch, step, self._plan_version, fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass deliver what was left of the saved one, without reading the rest."""
+        """Resume: the next loop delivers the batches that were left of the saved epoch. Skipped samples are not read.
+
+        Args:
+            state: From `state_dict`. The number of ranks may differ, as long as the global batch size is the same.
+
+        Raises:
+            ShardfeedError: If the state is of another release, view, seed, sampler or global batch size.
+        """
         epoch, step, saved = read_state(state)
         sampler: Any = self._sampler
         if "streams" in saved and "streams" in sampler.settings(1) and sampler.streams is None:
@@ -296,7 +340,10 @@ class Loader:
         self._announced = self._just_planned = None
 
     def stats(self) -> dict[str, Any]:
-        """What this rank's loading has cost so far. The entry "bottleneck" says in a sentence what limits it."""
+        """Return this rank's counts of samples, bytes and requests, and the seconds spent in each stage.
+
+        The entry "bottleneck" says in a sentence what limits the speed.
+        """
         return self._pipeline.stats()
 
     def close(self) -> None:

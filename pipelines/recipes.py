@@ -31,10 +31,23 @@ _AS_IMAGENET = Normalize(IMAGENET_MEAN, IMAGENET_STD)
 def face_recipe(
     *, train: bool = True, augment: bool = False, size: int | tuple[int, int] | None = None, fields: Fields = None
 ) -> list[Stage]:
-    """The usual stages for aligned faces: RGB, a random flip when training, and a scale from -1 to 1.
+    """Return the usual stages for aligned faces: a random flip, and floats from -1 to 1.
 
-    When training, `augment` adds loss of resolution, blur, colour jitter and grey. `size` resizes first, to a square
-    or to (height, width).
+    Args:
+        train: With False, the stages are those for validation, and nothing is random.
+        augment: When training, also lower the resolution, blur, jitter the colours and turn grey, each now and then.
+        size: Resize first: to (height, width), or one number for a square.
+        fields: The fields to read, as for `Decode`. The others are not in the batch. The default is all.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> [type(stage).__name__ for stage in sf.face_recipe(size=112)]
+        ['Decode', 'Resize', 'RandomFlip', 'Normalize']
     """
     stages: list[Stage] = [Decode(fields)]
     if size is not None:
@@ -60,9 +73,25 @@ def imagenet_recipe(
     fields: Fields = None,
     reduce: bool = False,
 ) -> list[Stage]:
-    """A random resized crop to `size` and a flip; or for validation, the short side to `resize` and a centre crop.
+    """Return ImageNet's usual stages: a random resized crop and a flip, or to validate, a resize and a centre crop.
 
-    Without `normalize`, the floats run from 0 to 1. `reduce` is `Decode`'s.
+    Args:
+        train: With False, the stages are those for validation, and nothing is random.
+        size: The side of the square crop.
+        resize: For validation, the length of the shorter side before the crop.
+        normalize: Subtract ImageNet's mean and divide by its standard deviation. With False, floats run from 0 to 1.
+        fields: The fields to read, as for `Decode`. The others are not in the batch. The default is all.
+        reduce: Decode large JPEGs at a smaller size, as `Decode(reduce=True)` does.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = sf.imagenet_recipe(size=176)
+        >>> stages.insert(-1, sf.TrivialAugment())  # before Normalize
     """
     moves: list[Stage] = [RandomResizedCrop(size), RandomFlip()] if train else [Resize(resize), CenterCrop(size)]
     return [Decode(fields, reduce=reduce), *moves, _AS_IMAGENET if normalize else Normalize()]
@@ -71,10 +100,25 @@ def imagenet_recipe(
 def deit_recipe(
     num_classes: int | None = None, *, train: bool = True, size: int = 224, reduce: bool = False, fields: Fields = None
 ) -> list[Stage]:
-    """DeiT's stages: a bicubic random resized crop, a flip, timm's RandAugment, and random erasing with noise.
+    """Return DeiT's stages: a bicubic random resized crop, a flip, timm's RandAugment, and random erasing with noise.
 
-    With `num_classes`, each batch gets MixUp or CutMix, and smoothed soft labels. `ShuffleSampler(repeats=3)` is DeiT's
-    sampler. For validation, the short side goes to `size` / 0.875, and the centre is cropped.
+    DeiT's sampler is `ShuffleSampler(batch_size, repeats=3)`.
+
+    Args:
+        num_classes: If it is given, each training batch gets MixUp or CutMix, and "label" holds smoothed soft labels.
+        train: With False, the shorter side is resized to `size` / 0.875, and the centre is cropped.
+        size: The side of the square crop.
+        reduce: Decode large JPEGs at a smaller size, as `Decode(reduce=True)` does.
+        fields: The fields to read, as for `Decode`. The others are not in the batch. The default is all.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = sf.deit_recipe(faces.num_classes)
     """
     if not train:
         return [Decode(fields, reduce=reduce), Resize(int(size / 0.875), "bicubic"), CenterCrop(size), _AS_IMAGENET]
@@ -99,9 +143,29 @@ def dino_recipe(
     reduce: bool = False,
     fields: Fields = None,
 ) -> list[Stage]:
-    """DINO's multi-crop, from one decoding: "global0_image" and "global1_image", and "local0_image" and so on.
+    """Return DINO's multi-crop stages. The batch gets "global0_image", "global1_image", "local0_image" and so on.
 
-    Each crop gets its own flip, colour jitter, grey and blur, and the second global one may be solarised.
+    Each crop has its own flip, colour jitter, grey and blur, and the second global crop may be solarised. All crops
+    come from one decoding.
+
+    Args:
+        global_size: The side of the two global crops.
+        local_size: The side of the local crops.
+        local_crops: How many local crops there are.
+        global_scale: The range of a global crop's area, as a share of the image's.
+        local_scale: The same for a local crop.
+        reduce: Decode large JPEGs at a smaller size, as `Decode(reduce=True)` does.
+        fields: The fields to read, as for `Decode`. The others are not in the batch. The default is all.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), sf.dino_recipe())))["local7_image"].shape
+        torch.Size([8, 3, 96, 96])
     """
 
     def view(size: int, scale: tuple[float, float], blur: float) -> list[Stage]:
@@ -124,8 +188,25 @@ def reid_recipe(
     erase: float = 0.5,
     fields: Fields = None,
 ) -> list[Stage]:
-    """The usual stages for re-identification: a resize to (height, width), a flip, a random crop after `padding`, and
-    random erasing with probability `erase`. Validation only resizes.
+    """Return the usual stages for re-identification: a resize, a flip, a padded random crop and random erasing.
+
+    The images are normalised with ImageNet's mean and standard deviation.
+
+    Args:
+        train: With False, images are only resized and normalised.
+        size: (height, width).
+        padding: The pixels that are added on each side before the random crop.
+        erase: The probability of random erasing.
+        fields: The fields to read, as for `Decode`. The others are not in the batch. The default is all.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = sf.reid_recipe(size=(384, 128))
     """
     augmentation: list[Stage] = [RandomFlip(), RandomCrop(size, padding), RandomErasing(erase, (0.02, 0.4))]
     return [Decode(fields), Resize(size), *(augmentation if train else []), _AS_IMAGENET]
@@ -142,7 +223,29 @@ def patch_recipe(
     coordinates: int | None = 3,
     legacy: bool = False,
 ) -> list[Stage]:
-    """InfinityGAN's stages: the full "image" and, unless `patch_size` is None, a "patch" with its "ac_coords"."""
+    """Return InfinityGAN's stages. The batch gets the full "image", a "patch" of it, and the patch's "ac_coords".
+
+    Floats run from -1 to 1.
+
+    Args:
+        full_size: The side to which the image's central square is resized.
+        patch_size: The patch's side, or None for no patch.
+        train: With False, the stages are those for validation, and nothing is random.
+        resolution: Which stored size to read, as for `Decode`.
+        pre_resize: Resize to this side first, which lowers the detail.
+        center_crop: Crop the resized image to this side.
+        coordinates: InfinityGAN's `coord_num_dir`: 1, 2, 3, 4 or 21. With None there are no coordinates.
+        legacy: Never reach the last row and column, which is how the published checkpoints were trained.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = sf.patch_recipe(full_size=197, patch_size=101, pre_resize=64)
+    """
     stages: list[Stage] = [Decode(resolution=resolution), *([Fit(pre_resize)] if pre_resize else []), Fit(full_size)]
     if center_crop:
         stages.append(CenterCrop(center_crop, round_down=True))
@@ -163,9 +266,29 @@ def multi_view_recipe(
     shared_colour: float = 0.7,
     blur: float = 0.0,
 ) -> list[Stage]:
-    """VGGT's stages, for a `DynamicSampler`. Images run from 0 to 1. With depth among `fields`, points are added.
+    """Return VGGT's stages, for a `DynamicSampler`: crops about the principal point, colour changes, and 3D points.
 
-    A scene's views share their changes of colour with probability `shared_colour`. Without `train`, nothing is random.
+    Images are floats from 0 to 1.
+
+    Args:
+        train: With False, the stages are those for validation, and nothing is random.
+        fields: The fields to read. Points are computed only if "depth" is among them.
+        scales: The range of the crop's sides, as for `PrincipalCrop`.
+        enlarge: The most by which a view is enlarged before its last crop, as for `PrincipalResize`.
+        turn: The probability that a portrait view is rotated to landscape.
+        shared_colour: The probability that a scene's views all get the same colour changes.
+        blur: The probability of a blur.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> sampler = sf.DynamicSampler(max_images=8, views=4, aspects=1.0, size=112)
+        >>> next(iter(sf.Loader(sf.Dataset("scenes/"), sampler, sf.multi_view_recipe())))["world_points"].shape
+        torch.Size([2, 4, 112, 112, 3])
     """
     stages: list[Stage] = [Decode(fields), PrincipalCrop((1, 1)), PrincipalResize()]
     if train:
@@ -192,9 +315,29 @@ def event_recipe(
     zoom_inwards: float = 0.0,
     weak_view: bool = False,
 ) -> list[Stage]:
-    """RVT's and LEOD's stages, for a `LaneSampler`. The numbers are probabilities. `fields="boxes"` reads no frames.
+    """Return RVT's and LEOD's stages for event frames, for a `LaneSampler` or `ClipSampler`.
 
-    With `weak_view`, entries come twice: as "weak_events" and so on, only flipped, and as "strong_events".
+    Args:
+        train: With False, the stages are those for validation, and nothing is random.
+        fields: The fields to read. With "boxes", no frames are read at all.
+        flip: The probability of a horizontal flip.
+        rotate: The probability of a rotation by 2 to 6 degrees.
+        zoom: The probability of a zoom.
+        zoom_inwards: The share of the zooms that go in, by up to 1.5. The others go out, by up to 1.2.
+        weak_view: Deliver two views: "weak_events" and "weak_boxes" are only flipped, with probability
+            0.5, and "strong_events" and
+            "strong_boxes" get all the augmentation.
+
+    Returns:
+        A plain list of stages, which you may change.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> loader = sf.Loader(sf.Dataset("events/"), sf.LaneSampler(2, 5), sf.event_recipe(flip=1))
+        >>> next(iter(loader))["flipped"].tolist()
+        [True, True]
     """
     strong: list[Stage] = [RandomFlip(flip), RandomRotation(rotate), RandomZoom(zoom, inwards=zoom_inwards)]
     if weak_view and train:

@@ -10,7 +10,7 @@ import numpy as np
 from shardfeed.shards.arguments import takes_any_collection
 from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
 
-from .counting import counting_within
+from .counting import counting_within, starts_of
 from .leftovers import taking_part
 from .mixture import apportioned
 from .pieces import Cut, cut_of_all, pieces_of_all
@@ -28,14 +28,34 @@ _TOO_FEW = "in buckets too small for a step"
 @takes_any_collection
 @dataclass(frozen=True)
 class BucketSampler:
-    """Each step holds images of one bucket, the same on all ranks, with at most `max_pixels` pixels a rank.
+    """Aspect-ratio bucketing: each batch holds images of one shape, and all ranks have the same shape.
 
-    There is a bucket for each of `sizes`, the side of a square of its area, and each of `aspects`, in portrait and
-    landscape. Its sides are multiples of `multiple`. An image goes to the largest size that needs no enlarging (with
-    `upscale`, to the nearest), and there to the aspect that crops least. It is left out, with a warning, if that
-    would crop more than the share `max_crop`. `sf.Resize()` brings the images to their bucket's shape.
+    There is a bucket for each size and aspect ratio. An image goes to the largest size that needs no enlarging, and
+    there to the aspect ratio that crops least. `Resize()`, with no size, brings the images to their bucket's shape.
 
-    A bucket's steps are near-equal in length. With `drop_last` all are full, and other samples are skipped each epoch.
+    Args:
+        max_pixels: The most pixels in each rank's batch, so smaller images come in larger batches.
+        sizes: The buckets' areas, each given as the side of a square.
+        aspects: The buckets' aspect ratios, as long side ÷ short side. Each exists in portrait and in landscape.
+        multiple: Every bucket's height and width are multiples of this.
+        upscale: Take the nearest size, even if that enlarges the image.
+        max_crop: Images that would lose more than this share are left out, with a warning.
+        field: The field whose sizes decide the bucket. It may hold arrays, such as latents.
+        drop_last: Make only full batches, and skip the other samples, different ones each epoch. By default a bucket's
+            samples are shared out evenly over its batches.
+        window: A size such as "2GB", for data that is larger than the cache. Samples are then drawn from a sliding
+            window of that many bytes, so that each byte is downloaded once an epoch.
+        streams: How many virtual ranks the epoch is planned for. The default is the number of
+            ranks. A state keeps it, and so resumes on another number of ranks. The limit on a
+            batch's size is for each of them.
+
+    Raises:
+        ShardfeedError: If a setting is out of range. The loader raises it if no image fits a bucket.
+
+    Example:
+        >>> sampler = sf.BucketSampler(max_pixels=16 * 96 * 96, sizes=96)
+        >>> next(iter(sf.Loader(faces, sampler, [sf.Decode(), sf.Resize()])))["image"].shape[1:]
+        torch.Size([3, 96, 96])
     """
 
     max_pixels: int
@@ -99,7 +119,7 @@ class BucketSampler:
         sizes = np.repeat(shapes[list(taken)], [len(part[2]) for part in parts], axis=0)
         order = np.argsort(times, kind="stable")
         steps, within = counting_within(lengths[order])
-        places = (np.cumsum(lengths) - lengths)[order][steps] + within
+        places = starts_of(lengths)[order][steps] + within
         window = windowing and Window(windowing.size, streams, timing.share * len(order), cut.piece)
         starts = np.cumsum([0, *lengths[order]])
         common: dict[str, Any] = {"window": window, "left_out": left_out, "strays": strays[places]}

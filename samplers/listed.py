@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .counting import places_of
 from .plan import Layout, Plan, Step
 from .randomness import Integers
 
@@ -22,6 +23,6 @@ class ListedPlan(Plan):
         if self.per_rank:
             places = np.arange(end - start) + rank * (2**32 // world_size)  # so that the ranks' draws differ
             return Step(self.rows[start:end], Layout(places, places))
-        places = np.arange(rank * (end - start) // world_size, (rank + 1) * (end - start) // world_size)
+        places = places_of(rank, world_size, end - start)
         extras = {} if self.valid_count is None else {"valid": np.ones(len(places), bool)}
         return Step(self.rows[start + places], Layout(places, places), extras)

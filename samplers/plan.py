@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from .counting import places_of
 from .mixture import Mixture
 from .randomness import Integers
 
@@ -174,7 +175,7 @@ class Plan:
 
     def step(self, number: int, rank: int, world_size: int) -> Step:
         width = self.rows.shape[1]
-        places = np.arange(rank * width // world_size, (rank + 1) * width // world_size)
+        places = places_of(rank, world_size, width)
         extras = {} if self.valid_count is None else {"valid": number * width + places < self.valid_count}
         field_rows = {name: rows[number, places] for name, rows in self.field_rows.items()}
         return Step(self.rows[number, places], Layout(places, places // self.group_size), extras, field_rows)

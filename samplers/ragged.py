@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from shardfeed.shards.errors import ShardfeedError, check_integer
 
+from .counting import starts_of
 from .plan import Layout, Plan, Step
 from .randomness import Integers
 
@@ -49,7 +50,7 @@ def stream_count(streams: int | None, world_size: int) -> int:
 
 def step_by_step(lines: Integers, counts: Integers) -> Integers:
     """From `lines[stream]`, of which each step takes the next `counts[step]`, to the order of a `RaggedPlan`."""
-    firsts = np.repeat(np.cumsum(counts) - counts, counts)
+    firsts = np.repeat(starts_of(counts), counts)
     places = np.arange(lines.shape[1]) + firsts * (len(lines) - 1)
     flat = np.empty(lines.size, lines.dtype)
     for stream, line in enumerate(lines):

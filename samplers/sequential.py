@@ -15,10 +15,22 @@ from .streamed.sequential import StreamedSequence
 
 @dataclass(frozen=True)
 class SequentialSampler:
-    """Each sample once across all ranks, for evaluation: in stored order, or with `order="source"` in the source's.
+    """Batches for evaluation: each sample exactly once across all ranks, in a fixed order.
 
-    The last step is filled with repeats, which `batch["valid"]` marks False. `first=n` stops after n samples.
-    With `pad=False` it is short instead. So that no rank is left without a sample, it may take from the one before.
+    Args:
+        batch_size: The samples in each rank's batch.
+        first: Stop after so many samples.
+        order: "stored" is the order of the shards, which reads fastest. "source" is the order of the converted source.
+        pad: Fill the last batch with repeats, for which `batch["valid"]` is False. With False the last batch is short.
+            It may then take samples from the batch before, so that every rank has at least one.
+
+    Raises:
+        ShardfeedError: If a setting is out of range. With `pad=False`, the loader raises it if there are too few
+            samples to give each rank one in every step.
+
+    Example:
+        >>> sum(int(batch["valid"].sum()) for batch in sf.Loader(faces, sf.SequentialSampler(64))) == len(faces)
+        True
     """
 
     batch_size: int

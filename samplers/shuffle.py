@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardfeed.samplers.weights import checked_weights, weights_setting
 from shardfeed.shards.arguments import takes_any_collection
-from shardfeed.shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.errors import ShardfeedError, check_integer, counted
 
 from .leftovers import taking_part
 from .mixture import apportioned
@@ -24,20 +24,30 @@ from .window import Windowing
 @takes_any_collection
 @dataclass(frozen=True, eq=False)
 class ShuffleSampler:
-    """`batch_size` shuffled samples a rank.
+    """Shuffled batches, as from `DataLoader(shuffle=True)`, shared out over the ranks.
 
-    An epoch is one pass, or `batches` steps. Samples that do not fill a last step are skipped, different ones each
-    epoch. With `drop_last=False` that step is filled with repeats, which `batch["valid"]` marks False.
+    Args:
+        batch_size: The samples in each rank's batch.
+        batches: The number of steps in an epoch. By default an epoch is one pass over the data.
+        replacement: Draw each sample independently, so that some come twice and others not at all.
+        weights: The odds of each sample: a number for each, a column's name, or "balanced" for equal odds for
+            each class. It needs `replacement` or `batches`.
+        drop_last: Skip the samples that do not fill a last batch, different ones each epoch. With False, that batch is
+            padded with repeats, for which `batch["valid"]` is False.
+        repeats: For DeiT's repeated augmentation: each sample comes so many times in its step, on different ranks if
+            there are enough. An epoch keeps its length, so it takes that many epochs to show every sample.
+        window: A size such as "2GB", for data that is larger than the cache. Samples are then drawn from a sliding
+            window of that many bytes, so that each byte is downloaded once an epoch.
+        streams: With a `window`: how many virtual ranks the epoch is planned for. The default is the number of
+            ranks. A state keeps it, and so resumes on another number of ranks.
 
-    `replacement=True` draws each place independently. `weights` sets the odds: one number a sample, the name of an
-    index column, or "balanced" for equal odds for each identity.
+    Raises:
+        ShardfeedError: If a setting is out of range, or `repeats` is combined with `window` or `drop_last=False`. The
+            loader raises it if the data does not fill one step.
 
-    `repeats` is DeiT's repeated augmentation: a step shows each of its samples so many times, on different ranks if
-    there are enough. An epoch keeps its length, so the samples take turns over that many epochs.
-
-    With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
-    data larger than the cache is fetched once an epoch. Where a class's samples are stored together, it slides over
-    smaller pieces, so that batches mix as in a global shuffle.
+    Example:
+        >>> len(sf.Loader(faces, sf.ShuffleSampler(32))), len(sf.Loader(faces, sf.ShuffleSampler(32, batches=100)))
+        (11, 100)
     """
 
     batch_size: int
@@ -81,7 +91,7 @@ class ShuffleSampler:
         steps = self.batches or (-(-len(columns) // width) if padded else len(columns) // width)
         if steps == 0:
             raise ShardfeedError(
-                f"batch_size={self.batch_size} on {world_size} rank(s) needs {width:,} samples a step, but "
+                f"batch_size={self.batch_size} on {counted(world_size, 'rank')} needs {width:,} samples a step, but "
                 f"{columns.name} has {len(columns):,}. Lower batch_size, or pass drop_last=False."
             )
         if self.repeats > 1:

@@ -14,7 +14,7 @@ from shardfeed.shards.storage.retry import GaveUpError, MissingError, TransientE
 from shardfeed.shards.storage.store import Span, Store
 
 from .cache_files import CachedPlaces, Entries
-from .errors import DataError, ShardfeedError
+from .errors import DataError, ShardfeedError, counted
 from .shard_list import ShardList
 
 
@@ -42,7 +42,19 @@ class Unreadable(NamedTuple):
 
 
 class UnreadableError(DataError):
-    """Some samples stay unreadable."""
+    """A stored sample is damaged: its bytes are missing, fail their checksum or cannot be decoded.
+
+    `Loader(on_error="replace")` trains on without such samples.
+
+    Attributes:
+        samples: For each damaged sample, its `key` and the `reason`.
+
+    Example:
+        >>> try:
+        ...     batch = next(iter(sf.Loader(faces, sf.ShuffleSampler(8))))
+        ... except sf.UnreadableError as error:
+        ...     print([sample.key for sample in error.samples])
+    """
 
     def __init__(self, samples: list[Unreadable]) -> None:
         super().__init__(samples)
@@ -131,7 +143,7 @@ class MemberReader:
             # A disk that gives the same wrong bytes twice will go on doing so.
             if wanted and (self.store.remote or found != before):
                 self.store.traffic.retries += 1
-                raise DataError(f"{len(wanted)} member(s) failed their checksums.")
+                raise DataError(f"The checksum of {counted(len(wanted), 'member')} is wrong.")
 
         def until_it_is_damage() -> None:
             with suppress(DataError):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from shardfeed.shards.errors import counted
 from shardfeed.shards.system.sizes import format_size
 
 if TYPE_CHECKING:
@@ -97,9 +98,9 @@ def numbers(flag: str, text: str | None) -> list[int] | None:
 
 def show_made(made: "Converted", as_json: bool) -> None:
     lines = [
-        f"The release has {made.samples:,} samples of {made.identities:,} identities "
-        f"in {made.shards:,} shard(s), {format_size(made.size)}.",
-        *([f"{made.skipped:,} bad record(s) were left out; skipped.jsonl lists them."] if made.skipped else []),
+        f"The release has {counted(made.samples, 'sample')} of {counted(made.identities, 'identity', 'identities')} "
+        f"in {counted(made.shards, 'shard')}, {format_size(made.size)}.",
+        *([f"It leaves out {counted(made.skipped, 'bad record')}, listed in skipped.jsonl."] if made.skipped else []),
         f"Its id is {made.release_id}.",
     ]
     show(vars(made) if as_json else None, lines)

@@ -141,6 +141,8 @@ _FLAGS = {
     "release": inspect.Parameter("release", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=ReleaseArgument),
     **{name: flag for name, flag in inspect.signature(convert).parameters.items() if name not in DECIDED_BY_RELEASE},
 }
+# By default these are the release's, so `convert`'s default must count as a choice.
+_FLAGS |= {name: _FLAGS[name].replace(default=None) for name in ("quality", "shard_size")}
 append.__signature__ = inspect.Signature(list(_FLAGS.values()))  # type: ignore[attr-defined]
 append.__annotations__ = {name: flag.annotation for name, flag in _FLAGS.items()}
 

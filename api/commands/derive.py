@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from shardfeed.converters.executors.startup import start_arrow_without_pandas
+from shardfeed.shards.errors import counted
 
 from .arguments import (
     Executor,
@@ -159,7 +160,7 @@ def remove(
     removed = (made := remove(**same)).removed
     if as_json:
         return show_made(made, as_json)
-    lines = [f"Removed {len(removed):,} sample(s):"]
+    lines = [f"Removed {counted(len(removed), 'sample')}:"]
     for sample in removed[:_REMOVED_SHOWN]:
         identity_text = "no identity" if sample["identity"] is None else f"identity {sample['identity']}"
         lines.append(f"  {sample['key']}  source key {sample['source_key']}  {identity_text}")
@@ -250,8 +251,6 @@ def publish(
     from shardfeed.functions.derive import publish
     from shardfeed.shards.format.manifest import PUBLISHED
 
-    if not all(text.strip() for text in (name, version, license)):
-        raise typer.BadParameter("--name, --version and --license must not be empty")
     publish(**same, storage_options=storage_options(storage))
     show(None, [f"Wrote {', '.join(PUBLISHED)} and SHA256SUMS in {opened(release, storage).store.where()}."])
 

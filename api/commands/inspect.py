@@ -1,4 +1,4 @@
-"""The commands that only read a release."""
+"""The commands that only read."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError, counted
 
 from .arguments import (
     Executor,
@@ -75,7 +75,7 @@ def verify(
         raise
     lines = [f"Release {found.release_id}", "All files have their sizes." if sizes_only else "Every byte is right."]
     if against:
-        but = f", but for the {found.skipped:,} bad record(s) in skipped.jsonl" * bool(found.skipped)
+        but = f", but for the {counted(found.skipped, 'bad record')} in skipped.jsonl" * bool(found.skipped)
         lines.append(f"Its {found.samples:,} samples are what the source gives with its options{but}.")
     show({"sound": True, **vars(found)} if as_json else None, lines)
 
@@ -175,6 +175,14 @@ def bench(
 
     figures = bench(**same, storage_options=storage_options(storage))
     show(figures if as_json else None, as_lines(figures))
+
+
+def doctor(as_json: JsonOption = False) -> None:
+    """Show the versions, whether the C code is active, the usable cores, the GPU and the room in TMPDIR."""
+    from shardfeed.reports.doctor import as_lines, doctor
+
+    found = doctor()
+    show(found if as_json else None, as_lines(found))
 
 
 def _save(path: Path, write: Callable[[Path], object]) -> None:

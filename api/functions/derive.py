@@ -49,7 +49,37 @@ def subset(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
-    """Make a release of the samples that meet all conditions, such as `where="image_width>=112"`."""
+    """Make a release of the samples that meet all given conditions. This is `shardfeed subset`.
+
+    To filter only while training, `Dataset.select` copies nothing.
+
+    Args:
+        release: The release's folder or URL.
+        out: A new or empty folder, or a URL in a bucket.
+        identity: Keep these identities. Each is a name, or a number in the source if it has no name.
+        identities_from: A file with one such identity on each line.
+        where: Conditions on columns of the index, such as "image_width>=112".
+        field: Keep only these fields.
+        min_samples: Keep identities with so many samples or more.
+        max_samples: Keep identities with so many samples or fewer.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The new release's id and counts, as from `convert`.
+
+    Raises:
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If an identity, column or field does not exist, or no sample is left.
+
+    Example:
+        >>> sf.subset("faces/", "frequent/", min_samples=12).identities
+        5
+    """
     parent = open_release(release, storage_options)
     deriving = _deriving(
         out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress, identities_from
@@ -75,7 +105,35 @@ def split(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> list[Converted]:
-    """Split a release into parts that share no identity, or with `within_identities`, share out each one's samples."""
+    """Split a release into parts that share no identity. This is `shardfeed split`.
+
+    The samples keep their keys and labels. A group stays whole, unless it has samples of several identities.
+
+    Args:
+        release: The release's folder or URL.
+        outs: A folder or URL for each part.
+        fractions: Each part's share.
+        within_identities: Split each identity's samples instead, as for classification. The first part gets at least
+            one of each.
+        seed: Decides what goes where.
+        overwrite: Replace releases that are at `outs`.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        For each part its id and counts, as from `convert`.
+
+    Raises:
+        OccupiedError: If a place holds another release, and `overwrite` is False.
+        ShardfeedError: If there is not one fraction for each part, or a part would be empty.
+
+    Example:
+        >>> [part.identities for part in sf.split("faces/", ["train/", "val/"], fractions=(0.9, 0.1))]
+        [36, 4]
+    """
     if isinstance(outs, str | os.PathLike):
         raise ShardfeedError('split takes a place for each part, as in sf.split("faces", ["train", "val"]).')
     places = [
@@ -96,7 +154,33 @@ def merge(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
-    """Make one release of several, each under a short name, with their keys and identities kept apart."""
+    """Make one release of several, with their keys and identities kept apart. This is `shardfeed merge`.
+
+    To combine releases only while training, `mix` copies nothing.
+
+    Args:
+        releases: The folder or URL of each part, under a short name. Keys become NAME-KEY, and the column "merged_from"
+            holds the name.
+        out: A new or empty folder, or a URL in a bucket.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The new release's id and counts, as from `convert`.
+
+    Raises:
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If a name is not valid, or a field or column has different types in different parts.
+
+    Example:
+        >>> made = sf.convert("photos/", "photos-release/")
+        >>> sf.merge({"faces": "faces/", "photos": "photos-release/"}, "merged/").identities
+        48
+    """
     if not isinstance(releases, Mapping):
         raise ShardfeedError('merge takes releases under names, as in sf.merge({"web": "faces", "lab": "lab"}, "all").')
     parents = {name: open_release(place, storage_options) for name, place in releases.items()}
@@ -126,7 +210,40 @@ def remove(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Removed:
-    """Make a release without some identities or samples. The result's `removed` lists those samples."""
+    """Make a release without some identities or samples, as when someone asks for that. This is `shardfeed remove`.
+
+    The old release, its copies and any caches are not touched. Delete them yourself.
+
+    Args:
+        release: The release's folder or URL.
+        out: A new or empty folder, or a URL in a bucket.
+        identity: Remove these identities. Each is a name, or a number in the source if it has no name.
+        identities_from: A file with one such identity on each line.
+        key: Remove these samples. Each is named by its key in the release or in the source.
+        keys_from: A file with one such key on each line.
+        source_key: Samples named by their keys in the source, for when `key` is ambiguous.
+        source_keys_from: A file with one such key on each line.
+        release_key: Samples named by their keys in the release, likewise.
+        release_keys_from: A file with one such key on each line.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The new release's id and counts, as from `convert`, and in `removed` the key, source key and identity of each
+        removed sample.
+
+    Raises:
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If an entry matches nothing, or is ambiguous.
+
+    Example:
+        >>> len(sf.remove("faces/", "faces-v2/", identity=13).removed)
+        7
+    """
     lists = identities_from, keys_from, release_keys_from, source_keys_from
     parent = open_release(release, storage_options)
     deriving = _deriving(out, storage_options, overwrite, Workplace(executor, ray_address, workers), progress, *lists)
@@ -150,9 +267,38 @@ def annotate(
     storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
-    """Make a release with the columns of a table's file, and with `identity_from`, its labels. No shard is rewritten.
+    """Make a release with further columns or new labels, taken from a table. This is `shardfeed annotate`.
 
-    The table's column `on` is matched with the index's column of that name.
+    No shard is rewritten, so the new values are only in the index. Samples without a row get nulls and keep
+    their identities, with a warning.
+
+    Args:
+        release: The release's folder or URL.
+        out: A new or empty folder, or a URL in a bucket.
+        table: A CSV, TSV, JSON Lines or Parquet file.
+        on: The table's column that is matched with the index's column of the same name.
+        identity_from: The table's column with new identities. -1 or an empty cell stands for none.
+        encoding: The table's encoding. By default it is detected.
+        delimiter: What separates a table's cells. By default it is detected.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The new release's id and counts, as from `convert`.
+
+    Raises:
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If the table cannot be read, or does not match the index.
+
+    Example:
+        >>> from pyarrow import csv
+        >>> csv.write_csv(faces.index.select(["key"]).append_column("quality", [[0.5] * len(faces)]), "scores.csv")
+        >>> made = sf.annotate("faces/", "scored/", table="scores.csv", on="key")
+        >>> sf.Dataset("scored/")[0]["quality"]
+        0.5
     """
     parent = open_release(release, storage_options)
     reading = Reading(identity_from=identity_from, encoding=encoding, delimiter=delimiter)
@@ -163,10 +309,29 @@ def annotate(
 def append(
     release: Location, source: Location | Source | Mapping[str, Location | Source], out: Location, **options: Any
 ) -> Converted:
-    """Make a release with the samples of `source` after its own. The same name is the same identity.
+    """Make a release with more samples, without rewriting a shard. This is `shardfeed append`.
 
-    No shard is rewritten, and old keys and labels stay. The options are those of `convert`. Images are resized and
-    encoded as the release's were, if it was converted or appended to.
+    The same name or number is the same identity. The old samples keep their keys and labels.
+
+    Args:
+        release: The release's folder or URL.
+        source: The new samples, as for `convert`.
+        out: A new or empty folder, or a URL in a bucket.
+        **options: Those of `convert`, except for `labels`, `classes_from`, `run_length`, `block_size` and `rules`. By
+            default, images are resized and encoded as the release's were, if
+            that was made by `convert` or `append`.
+
+    Returns:
+        The new release's id and counts, as from `convert`.
+
+    Raises:
+        DamagedSourceError: If the source has bad records, and `on_error` is "fail".
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If the new samples' fields do not fit the release.
+
+    Example:
+        >>> sf.append("faces/", "high/", "more-faces/").samples
+        385
     """
     if given := [name for name in DECIDED_BY_RELEASE if name in options]:
         raise ShardfeedError(f"The release decides {given[0]}. Leave it out.")
@@ -189,7 +354,33 @@ def copy(
     out_storage_options: StorageOptions = None,
     progress: bool | None = None,
 ) -> Converted:
-    """Copy a release, checking every byte. Called again, it goes on, or mends a damaged copy."""
+    """Copy a release, checking every byte. This is `shardfeed copy`.
+
+    Called again, it skips the files that are sound. So it resumes an interrupted copy, and mends a damaged one.
+
+    Args:
+        release: The release's folder or URL.
+        out: A new or empty folder, or a URL in a bucket.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        workers: How many files are copied at once. The default is 4.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        shards: The folder or URL of adopted shards, if they have moved since they were indexed.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        out_storage_options: Those for `out`, if it needs other credentials.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The release's id and counts, as from `convert`.
+
+    Raises:
+        OccupiedError: If `out` holds another release, and `overwrite` is False.
+        ShardfeedError: If the original is damaged.
+
+    Example:
+        >>> sf.copy("faces/", "backup/").release_id == faces.release_id
+        True
+    """
     deriving = _deriving(
         out, out_storage_options or storage_options, overwrite, Workplace(executor, ray_address, workers), progress
     )
@@ -209,7 +400,32 @@ def publish(
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> Converted:
-    """Add SHA256SUMS, a wids index, Croissant metadata and a dataset card. `date` is a date, or one as 2026-01-31."""
+    """Add a dataset card, SHA256SUMS, Croissant metadata and a wids index to a release. This is `shardfeed publish`.
+
+    The release keeps its id. Nothing is uploaded.
+
+    Args:
+        release: The release's folder or URL.
+        name: The data set's name.
+        version: Its version, such as "1.0.0".
+        license: Its licence, such as "CC-BY-4.0".
+        citation: How to cite it, such as a BibTeX entry.
+        description: A few sentences about it.
+        url: Its home page.
+        date: The date of publication, as a date or as text such as "2026-01-31".
+        overwrite: Replace files of these names even if `publish` did not write them.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        The release's id and counts, as from `convert`.
+
+    Raises:
+        ShardfeedError: If a fact is empty, a shard is missing, or one of your own files is in the way.
+
+    Example:
+        >>> sf.publish("faces/", name="Faces", version="1.0.0", license="CC-BY-4.0").release_id == faces.release_id
+        True
+    """
     if not all(isinstance(text, str) and text.strip() for text in (name, version, license)):
         raise ShardfeedError("The name, the version and the license must be text, and not empty.")
     try:

@@ -14,17 +14,66 @@ if TYPE_CHECKING:
 
 
 def info(release: Location, *, storage_options: StorageOptions = None) -> dict[str, Any]:
-    """A release's counts, identity sizes and resolutions, and how it was made."""
+    """Describe a release. This is `shardfeed info`.
+
+    Args:
+        release: The release's folder or URL.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        A dict with the counts, the sizes of the identities, the fields and their resolutions, your own columns, and the
+        "command" that makes the release again.
+
+    Raises:
+        ShardfeedError: If there is no release.
+
+    Example:
+        >>> sf.info("faces/")["identity_sizes"]["median"]
+        9.0
+    """
     return summarise(open_release(release, storage_options))
 
 
 def diff(first: Location, second: Location, *, storage_options: StorageOptions = None) -> dict[str, Any]:
-    """The samples, identities, fields and options that two releases differ in. No shard is read."""
+    """Compare two releases by their indexes, without reading a shard. This is `shardfeed diff`.
+
+    Args:
+        first: A release's folder or URL.
+        second: Another's.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        A dict with the "samples", "identities", "fields", "columns" and "options" that differ. "same" is True if the
+        ids are equal.
+
+    Raises:
+        ShardfeedError: If one of them is no release.
+
+    Example:
+        >>> sf.diff("faces/", "scenes/")["same"]
+        False
+    """
     return compare(open_release(first, storage_options), open_release(second, storage_options))
 
 
 def report(release: Location, *, seed: int = 0, storage_options: StorageOptions = None) -> str:
-    """One HTML page with charts, samples, exact duplicates and skipped records."""
+    """Make a page with charts, columns, samples, exact duplicates and skipped records. This is `shardfeed report`.
+
+    Args:
+        release: The release's folder or URL.
+        seed: Decides which samples are shown.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        The HTML, which needs no other file. It holds pictures and names from the data.
+
+    Raises:
+        ShardfeedError: If there is no release.
+
+    Example:
+        >>> "Exact duplicates" in sf.report("faces/")
+        True
+    """
     return page_of(open_release(release, storage_options), seed)
 
 
@@ -39,7 +88,27 @@ def preview(
     seed: int = 0,
     storage_options: StorageOptions = None,
 ) -> "Image.Image":
-    """A picture of a real batch, with a row for each identity, scene or lane."""
+    """Draw a real batch, with a row for each identity, scene or lane. This is `shardfeed preview`.
+
+    Args:
+        release: The release's folder or URL.
+        recipe: The augmentation to show: "none", "face", "imagenet", "patch", "multi-view" or "event".
+        rows: The number of identities, scenes or lanes.
+        columns: The number of samples of each.
+        size: The longer side of each picture.
+        field: The field to show. The default is the first with pictures.
+        seed: Decides which batch is shown.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        A Pillow image.
+
+    Raises:
+        ShardfeedError: If there is no such release, recipe or field.
+
+    Example:
+        >>> sf.preview("faces/", recipe="face", rows=4).save("batch.png")
+    """
     from shardfeed import Dataset  # with torch, which the other functions do without
     from shardfeed.reports.preview import preview
 
@@ -62,7 +131,33 @@ def bench(
     window: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> dict[str, Any]:
-    """Stream batches as fast as they come, and return the rate and where the bottleneck is."""
+    """Measure how fast a release loads on this machine. This is `shardfeed bench`.
+
+    Args:
+        release: The release's folder or URL.
+        seconds: How long to measure.
+        batch_size: The samples in each batch.
+        k: Make P×K batches, with so many samples of each identity. By default batches are shuffled.
+        field: Read only these fields.
+        size: Resize to a square of this side. The default is 224 if the images' sizes differ.
+        augment: Add the augmentation of `face_recipe`.
+        workers: How many processes do the work. The default is one for each core.
+        device: Where the batches go.
+        cache: A folder for the cache, as for `Dataset`.
+        cache_size: The most that it may hold.
+        window: The sampler's window, such as "2GB".
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+
+    Returns:
+        A dict with "samples_per_second", and all that `Loader.stats` returns.
+
+    Raises:
+        ShardfeedError: If there is no release, or a setting is wrong.
+
+    Example:
+        >>> sf.bench("faces/", seconds=0.1)["samples_per_second"] > 0
+        True
+    """
     from shardfeed import Dataset, Loader, PKSampler, ShuffleSampler
     from shardfeed.reports.bench import measure, usual_stages
 

@@ -15,6 +15,7 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.device.tensors import arranged, as_tensors
 from shardfeed.pipelines.engine.stage import Stage
 from shardfeed.pipelines.pixels.decoder import Encoded
+from shardfeed.pipelines.pixels.extensions import warn_once_without_c
 from shardfeed.pipelines.pixels.native import BFLOAT16
 from shardfeed.pipelines.workers.runner import Stages
 from shardfeed.samplers.plan import Layout
@@ -33,10 +34,28 @@ def stages(
     kind: Mapping[str, str] | None = None,
     handler: Handler | None = None,
 ) -> "Staging":
-    """From lists of samples to batches of tensors, as a `Loader` with these stages gives them, but without "label".
+    """Return a webdataset stage that turns each list of samples into a `Batch` of tensors, as a `Loader` would.
 
-    `kind` declares fields' kinds, as in a conversion. `handler` is one of webdataset's, such as `warn_and_continue`.
-    If it returns True, the bad sample is left out of its batch; or the whole batch is, if it has a shape such as P×K.
+    The batch has "identity" but no "label", since there is no index to number the classes.
+
+    Args:
+        stages: shardfeed's stages, beginning with `Decode`. They are fastest on samples that webdataset has not
+            decoded.
+        identity: A function of the sample, or the name of a member or of a JSON field. The default is the member "cls",
+            or else the JSON field "identity".
+        seed: Decides the random draws, together with the rank, the worker and the pass.
+        kind: Declares the kinds of fields, such as `{"seg": "mask"}`.
+        handler: One of webdataset's, such as `warn_and_continue`. If it returns True, a bad sample is left out of its
+            batch. A batch with a fixed shape, such as P×K, is left out whole. By default the error is raised.
+
+    Raises:
+        ShardfeedError: While iterating, if the items are not lists of samples, or a sample cannot be decoded.
+
+    Example:
+        >>> samples = webdataset.WebDataset("faces/shards/000000.tar", shardshuffle=False)
+        >>> batches = samples.batched(8, collation_fn=None).compose(sf.wds.stages(sf.face_recipe()))
+        >>> next(iter(batches))["image"].shape
+        torch.Size([8, 3, 112, 112])
     """
     return Staging(stages, identity, seed, checked_declarations(kind or {}), handler)
 
@@ -51,6 +70,7 @@ class Staging:
         handler: Handler | None,
     ) -> None:
         Stages(stages, seed)  # so that a mistake shows now
+        warn_once_without_c()
         self._stages, self._identity, self._seed, self._passes = stages, identity, seed, 0
         self._kinds, self._handler = kinds, handler
 

@@ -14,6 +14,7 @@ from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.device.delivery import Delivery, checked_device
 from shardfeed.pipelines.device.tensors import as_tensor
 from shardfeed.pipelines.pixels.native import FLOATS
+from shardfeed.pipelines.schedule.launchers import has_process_group
 from shardfeed.pipelines.stages.normalize import Normalize
 from shardfeed.shards.errors import ShardfeedError
 
@@ -25,13 +26,23 @@ _log = logging.getLogger("shardfeed")
 
 
 def same_steps() -> Filter:
-    """End the pass on all ranks as soon as one has no batch left. Without this, DDP hangs."""
+    """Return a webdataset stage that ends the pass on all ranks as soon as one has no batch left.
+
+    Without it, DDP hangs when the ranks have different numbers of batches. Add it after the `WebLoader`.
+
+    Raises:
+        ShardfeedError: While iterating, if it runs in a worker.
+
+    Example:
+        >>> list(sf.wds.same_steps()(["first", "second"]))  # with one rank, nothing is dropped
+        ['first', 'second']
+    """
     groups: list[Any] = []
     last_call: list[Any] = []  # kept, or gloo's thread would free its tensor, which aborts if Python is exiting
 
     def stage(batches: Iterable[Any]) -> Iterator[Any]:
         _check_process("same_steps")
-        if not (dist.is_available() and dist.is_initialized()):
+        if not has_process_group():
             yield from batches
             return
         # A group of its own on the CPU, which neither waits for the GPU nor comes between DDP's calls.
@@ -54,9 +65,23 @@ def same_steps() -> Filter:
 
 
 def prefetch(device: str | int | torch.device = "cuda", normalize: Normalize | None = None) -> Filter:
-    """Copy each batch to the device while the trainer works on the one before, and apply `normalize` there.
+    """Return a webdataset stage that copies each batch to the device while the trainer works on the one before.
 
-    Batches are dicts or tuples. `normalize` needs those of `stages`, which know their image fields.
+    Batches may be dicts or tuples. Add it after the `WebLoader`.
+
+    Args:
+        device: Where the batches go.
+        normalize: A `Normalize` to run on the device, so that bytes are copied and not floats. It needs the batches of
+            `stages`, which know their image fields.
+
+    Raises:
+        ShardfeedError: If there is no such device; or while iterating, if it runs in a worker.
+
+    Example:
+        >>> samples = webdataset.WebDataset("faces/shards/000000.tar", shardshuffle=False)
+        >>> batches = samples.batched(8, collation_fn=None).compose(sf.wds.stages([sf.Decode()]))
+        >>> next(iter(batches.compose(sf.wds.prefetch("cpu", sf.Normalize(0.5, 0.5)))))["image"].dtype
+        torch.float32
     """
     target = checked_device(device)
     delivery = Delivery(target)

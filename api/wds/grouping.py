@@ -24,9 +24,23 @@ _log = logging.getLogger("shardfeed")
 def group_pk(
     p: int, k: int, *, identity: Getter | None = None, buffer: int | str = "256MB", seed: int = 0
 ) -> "Grouping":
-    """Lists of `p` different identities × `k` adjacent samples.
+    """Return a webdataset stage that groups samples into lists of `p` different identities × `k` adjacent samples.
 
-    `identity` is a function of the sample, or names a member or a JSON field. By default it is "cls", or "identity".
+    Args:
+        p: The identities in each list.
+        k: The samples of each identity.
+        identity: A function of the sample, or the name of a member or of a JSON field. The default is the member "cls",
+            or else the JSON field "identity".
+        buffer: How many bytes of samples each worker holds, to form batches from.
+        seed: Decides the random draws, together with the rank, the worker and the pass.
+
+    Raises:
+        ShardfeedError: While iterating, if a sample has no identity, or the buffer holds fewer than `p` identities.
+
+    Example:
+        >>> samples = webdataset.WebDataset("faces/shards/000000.tar", shardshuffle=False)
+        >>> len(next(iter(samples.compose(sf.wds.group_pk(p=8, k=4)))))
+        32
     """
 
     def describe(sample: Sample) -> dict[str, Any]:
@@ -36,7 +50,22 @@ def group_pk(
 
 
 def bucket(max_pixels: int, *, buffer: int | str = "256MB", seed: int = 0, **options: Any) -> "Grouping":
-    """Lists of images of one shape. The options are those of `BucketSampler`."""
+    """Return a webdataset stage that groups samples into lists of one aspect-ratio bucket.
+
+    Args:
+        max_pixels: The most pixels in a list, once its images have their bucket's shape.
+        buffer: How many bytes of samples each worker holds, to form batches from.
+        seed: Decides the random draws, together with the rank, the worker and the pass.
+        **options: Those of `BucketSampler`, but not `window` or `streams`.
+
+    Raises:
+        ShardfeedError: If an option is wrong; or while iterating, if an image cannot be read.
+
+    Example:
+        >>> samples = webdataset.WebDataset("faces/shards/000000.tar", shardshuffle=False)
+        >>> len(next(iter(samples.compose(sf.wds.bucket(16 * 96 * 96, sizes=96))))) <= 16
+        True
+    """
     sampler = BucketSampler(max_pixels, **options)
 
     def describe(sample: Sample) -> dict[str, Any]:
@@ -50,9 +79,23 @@ def bucket(max_pixels: int, *, buffer: int | str = "256MB", seed: int = 0, **opt
 def dynamic_batch(
     max_images: int = 48, *, scene: Getter | None = None, buffer: int | str = "1GB", seed: int = 0, **options: Any
 ) -> "Grouping":
-    """Lists of scenes × adjacent views. The options are those of `DynamicSampler`.
+    """Return a webdataset stage that groups samples into lists of scenes × adjacent views.
 
-    `scene` is given as `group_pk`'s `identity` is. By default it is the JSON field "group", or else the identity.
+    Args:
+        max_images: The most images in a list.
+        scene: A function of the sample, or the name of a member or of a JSON field. The default is the JSON field
+            "group", or else the identity.
+        buffer: How many bytes of samples each worker holds, to form batches from.
+        seed: Decides the random draws, together with the rank, the worker and the pass.
+        **options: Those of `DynamicSampler`, but not `window` or `streams`.
+
+    Raises:
+        ShardfeedError: If an option is wrong; or while iterating, if a sample has no scene.
+
+    Example:
+        >>> samples = webdataset.WebDataset("scenes/shards/000000.tar", shardshuffle=False)
+        >>> len(next(iter(samples.compose(sf.wds.dynamic_batch(8, views=4)))))
+        8
     """
 
     def describe(sample: Sample) -> dict[str, Any]:

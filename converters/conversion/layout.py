@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardfeed.converters.options import Options
+from shardfeed.samplers.counting import starts_of
 from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order
 from shardfeed.shards.format.index import as_numpy, run_starts
 
@@ -21,7 +22,7 @@ def arrange(entries: pa.Table, options: Options) -> list[Integers]:
     shuffle = permutation(derive(options.seed, "runs"), len(starts))
     starts, lengths, sizes = starts[shuffle], lengths[shuffle], sizes[shuffle]
     del shuffle
-    firsts = np.cumsum(lengths) - lengths
+    firsts = starts_of(lengths)
     places = np.repeat(starts - firsts, lengths)
     del starts, lengths
     places += np.arange(len(order))

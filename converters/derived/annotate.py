@@ -15,7 +15,7 @@ from shardfeed.converters.destination.overlap import inputs_of
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.options import Reading
 from shardfeed.converters.results import DamagedSourceError
-from shardfeed.converters.sources.listing import all_match
+from shardfeed.converters.sources.listing import INTEGER, all_match
 from shardfeed.converters.sources.table.cells import TableFile, tidy_name
 from shardfeed.converters.sources.table.columns import chosen_column, texts_of, with_columns
 from shardfeed.converters.sources.table.files import read_table
@@ -108,7 +108,7 @@ class Annotation(Driver):
         texts = pc.if_else(pc.equal(texts, "-1"), None, texts).take(self._places)
         if not self._places.null_count and not pc.any(pc.is_in(texts, self._classes.texts)).as_py():
             self._classes = Classes.in_order({})  # none of the old ones is left, so labels start anew
-        self._classes, new = self._classes.extended(texts, named and not all_match(texts, r"^(0|-?[1-9]\d{0,17})$"))
+        self._classes, new = self._classes.extended(texts, named and not all_match(texts, INTEGER))
         return pc.if_else(self._places.is_valid(), new, self._parent.index.table["identity"]).combine_chunks()
 
 

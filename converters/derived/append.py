@@ -21,7 +21,7 @@ from shardfeed.kinds.table import KINDS
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.fields import METADATA
 from shardfeed.shards.format.index import as_numpy
-from shardfeed.shards.format.manifest import Manifest
+from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE, Manifest
 from shardfeed.shards.format.writer import WrittenShard
 from shardfeed.shards.release import Release
 
@@ -77,7 +77,8 @@ class Appending(Conversion):
             self.out.delete(self.destination.prefix + part.shard.path for part in written())
             raise
         link_shards(parent, self.destination, thread_executor(LINKS_AT_ONCE), self._progress)
-        made["limits"]["max_record_size"] = max(self._limits.max_record_size, parent.manifest.max_record_size)
+        if parent.manifest.max_record_size > DEFAULT_MAX_RECORD_SIZE:
+            made["limits"]["max_record_size"] = max(self._limits.max_record_size, parent.manifest.max_record_size)
         made["parents"] = [parent.manifest.release_id]
         return super()._sealed(lambda: chain(inherited_parts(parent), written()), made, damage)
 

@@ -13,10 +13,10 @@ from shardfeed.converters.destination.overlap import check_apart
 from shardfeed.converters.source import Input
 from shardfeed.kinds.image import Image
 from shardfeed.kinds.table import fields_of
+from shardfeed.samplers.counting import starts_of
 from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order, uniform
 from shardfeed.shards.errors import ShardfeedError, listed
 from shardfeed.shards.format.fields import Field
-from shardfeed.shards.format.index import as_numpy, identity_texts
 from shardfeed.shards.format.manifest import SHARD_PATH, Manifest
 from shardfeed.shards.format.writer import merge_field
 from shardfeed.shards.mixed import joined_identities
@@ -31,11 +31,11 @@ _log = logging.getLogger("shardfeed")
 def subset(
     parent: Release,
     deriving: Deriving,
-    identities: Sequence[str] = (),
-    where: Sequence[str] = (),
-    fields: Sequence[str] = (),
-    min_samples: int | None = None,
-    max_samples: int | None = None,
+    identities: Sequence[str],
+    where: Sequence[str],
+    fields: Sequence[str],
+    min_samples: int | None,
+    max_samples: int | None,
 ) -> Manifest:
     """The samples that meet all conditions. Identities' sizes are counted among those."""
     if unknown := [name for name in fields if name not in parent.manifest.fields]:
@@ -59,10 +59,9 @@ def subset(
 
 
 def remove(
-    parent: Release, deriving: Deriving, identities: Sequence[str] = (), keys: select.Keys | None = None
+    parent: Release, deriving: Deriving, identities: Sequence[str], keys: select.Keys
 ) -> tuple[Manifest, list[dict[str, Any]]]:
     """The new release, and the key, source key and identity of each sample that it lacks."""
-    keys = keys or select.Keys()
     if not identities and not any(keys):
         raise ShardfeedError("Nothing is named to remove. Give --identity, --key, --source-key or a file of them.")
     gone = select.of_keys(parent, keys)
@@ -77,9 +76,8 @@ def remove(
     lists = {"identities_from": identities, "keys_from": keys.either}
     lists |= {"release_keys_from": keys.of_release, "source_keys_from": keys.of_source}
     operation = {"command": "remove", **{name: digest_of(each) for name, each in lists.items() if each}}
-    classes = parent.identities  # one that has no sample would stay in the table, with its name
-    names = identity_texts(classes)
-    classes = classes.filter(pc.invert(pc.is_in(names, pa.array(identities, pa.string()))))
+    # A removed identity that has no sample would otherwise stay in the table, with its name.
+    classes = parent.identities.filter(pc.invert(select.among_identities(parent, identities)))
     made = Derivation(deriving, pieces, operation, classes, parent.manifest.counts["classes"]).run()
     return made, select.described(parent, np.flatnonzero(gone))
 
@@ -88,8 +86,8 @@ def split(
     parent: Release,
     outs: Sequence[Deriving],
     fractions: Sequence[float],
-    within_identities: bool = False,
-    seed: int = 0,
+    within_identities: bool,
+    seed: int,
 ) -> list[Manifest]:
     """Groups stay whole. Unless the split is `within_identities`, so do identities."""
     if len(fractions) != len(outs) or len(outs) < 2 or min(fractions) <= 0 or abs(sum(fractions) - 1) > 1e-6:
@@ -119,17 +117,16 @@ def merge(parents: Mapping[str, Release], deriving: Deriving) -> Manifest:
         )
     _check_compatible(parents)
     identities, pieces, classes, groups = joined_identities(parents), [], 0, 0
-    known, names = as_numpy(identities["identity"]), identities["name"].combine_chunks()
+    known, names = identities["identity"].combine_chunks(), identities["name"].combine_chunks()
     for name, parent in parents.items():
         table = parent.index.table
         for rows in by_shard(parent, np.arange(len(table))):
             own = table.slice(rows[0], len(rows))
             numbers = pc.add(own["label"], classes).cast(pa.int64())
-            places = np.searchsorted(known, as_numpy(numbers))
             changes = {
                 "key": pc.utf8_replace_slice(own["key"], 0, 0, f"{name}-"),
                 "identity": numbers,
-                "identity_name": names.take(pa.array(places, mask=as_numpy(numbers.is_null()))),
+                "identity_name": names.take(pc.index_in(numbers, known)),
                 "group": pc.add(own["group"], groups),
                 "merged_from": pa.repeat(name, len(rows)),
             }
@@ -160,7 +157,7 @@ def _parts(parent: Release, bounds: Any, within_identities: bool, key: int) -> I
     order = permutation(key, len(firsts))
     order = order[stable_order(pools[order])]
     sizes, pools = np.bincount(pools), pools[order]
-    places = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[pools]
+    places = np.arange(len(order)) - starts_of(sizes)[pools]
     # Each identity rounds by its own draw, so that small ones give the right shares together.
     rounding = uniform(derive(key, "rounding"), pools) if within_identities else 0.5
     parts = np.empty(len(order), np.int64)

@@ -25,12 +25,19 @@ _COMPARISONS |= {"=": "equal", "<": "less", ">": "greater"}
 
 def of_identities(release: Release, entries: Sequence[str]) -> Mask:
     """By name where identities have names, and else by number."""
-    table = release.identities
-    known = identity_texts(table)
-    wanted = pa.array([unicodedata.normalize("NFC", entry) for entry in entries], pa.string())
+    known, wanted = identity_texts(release.identities), _composed(entries)
     _check_known(wanted, as_numpy(pc.is_in(wanted, pc.utf8_normalize(known, "NFC"))), "identities", known)
-    labels = as_numpy(table["label"].filter(pc.is_in(pc.utf8_normalize(known, "NFC"), wanted)))
+    labels = as_numpy(release.identities["label"].filter(among_identities(release, entries)))
     return np.isin(release.index.array("label"), labels)
+
+
+def among_identities(release: Release, entries: Sequence[str]) -> pa.ChunkedArray:
+    """For each row of the release's identities, whether an entry names it."""
+    return pc.is_in(pc.utf8_normalize(identity_texts(release.identities), "NFC"), _composed(entries))
+
+
+def _composed(entries: Sequence[str]) -> pa.Array:
+    return pa.array([unicodedata.normalize("NFC", entry) for entry in entries], pa.string())
 
 
 class Keys(NamedTuple):

@@ -31,7 +31,15 @@ class ClaimLostError(ShardfeedError):
 
 
 class OccupiedError(ShardfeedError):
-    """The destination holds something that only --overwrite may replace."""
+    """The destination holds something that only `overwrite=True` may replace, such as another release.
+
+    Example:
+        >>> try:
+        ...     sf.convert("photos/", "faces/")
+        ... except sf.OccupiedError:
+        ...     print("faces/ holds another release.")
+        faces/ holds another release.
+    """
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from shardfeed.shards.errors import ShardfeedError, check_integer
+from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.children import Child, Failure
 from shardfeed.shards.system.cores import usable_cores
 
@@ -64,7 +64,7 @@ def early_executor(workers: int | None) -> Iterator[Executor]:
 
 
 def _most(workers: int | None) -> int:
-    return usable_cores() if workers is None else check_integer("workers", workers, minimum=0)
+    return usable_cores() if workers is None else workers
 
 
 def _run_locally(jobs: Jobs[T], workers: int, started: list[Child]) -> Iterator[tuple[int, T]]:

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import Any, Literal
 
 from shardfeed.converters.conversion.finish import FieldCounts, labels_for_seal
+from shardfeed.converters.destination.claim import OccupiedError
 from shardfeed.converters.destination.contents import tables_of
 from shardfeed.converters.destination.overlap import check_harmless
 from shardfeed.converters.destination.swap import STAGED, swap
@@ -65,10 +66,52 @@ def index(
     attempts: int | None = None,
     progress: bool | None = None,
 ) -> Converted:
-    """Write an index and a manifest at `out` for the WebDataset tars that the brace pattern `shards` names.
+    """Make a release of existing WebDataset tars, without rewriting them. This is `shardfeed index`.
 
-    The shards are only read. The manifest refers to them by relative paths where `out` is on the same disk or in the
-    same bucket, and else by their URLs. The options are those of `shardfeed index`, described in docs/converting.md.
+    Only an index and a manifest are written. They refer to the shards by relative paths if `out` is on the same disk or
+    in the same bucket, and otherwise by their URLs. The samples get new keys, such as "000000007". Their keys in the
+    tars are in the column "source_key".
+
+    Args:
+        shards: A brace pattern such as "train-{0000..0127}.tar", or a folder of tars. They must be uncompressed.
+        out: A folder or URL for the index. It may be the one that holds the shards.
+        identity_from: The table's column, tar member or JSON field that holds the class, or "none".
+        columns: Fields of each sample's JSON to put into the index. "a.b" is a nested one, and "all" takes every
+            scalar.
+        pattern: A regular expression for file names. Its named groups give the `identity`, `group`, `position` or
+            columns.
+        labels: "rank", the default, numbers the classes from 0 without gaps. "identity" keeps the source's own numbers.
+        classes_from: A release, or a file with a class on each line, whose labels are to be used. Pass the training set
+            when you convert a validation set.
+        kind: Declares what fields are, such as `{"seg": "mask", "bbox": "boxes"}`, so that they follow crops and flips.
+        dotted_names: For tars: whether cat.0.jpg is a sample of its own ("keys"), or a field of the sample cat
+            ("fields").
+        on_error: With "skip", bad records are left out and listed in skipped.jsonl. By default they are an error.
+        overwrite: Replace a release that is at `out`. Other files are never replaced.
+        workers: How many processes do the work. The default is one for each core.
+        executor: "local", or "ray" to work on a Ray cluster.
+        ray_address: The cluster's address, such as "auto" or "HOST:6379".
+        block_size: How much a cache downloads at once.
+        run_length: The most samples of one identity that are stored as one run. With a window, `k` may be half of it.
+        max_pixels: An image with more pixels is a bad record.
+        max_record_size: A sample that is larger, once unpacked, is a bad record.
+        max_nesting: A pickle or JSON value that is nested deeper is a bad record.
+        rules: 1 uses the first conversion rules, to reproduce a release that was made under them.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        attempts: How often a failed request is tried. By default it is tried for ten minutes.
+        progress: Whether to show a progress bar. By default it is shown on a terminal.
+
+    Returns:
+        The release's id and counts, as from `convert`.
+
+    Raises:
+        DamagedSourceError: If the shards have bad samples, and `on_error` is "fail".
+        OccupiedError: If `out` holds a release already, and `overwrite` is False.
+        ShardfeedError: If a shard is missing or compressed, or an option is wrong.
+
+    Example:
+        >>> sf.index("old/train-{0..1}.tar", "old-index/").samples
+        10
     """
     check_choice("on_error", on_error, ("fail", "skip"))
     workplace = Workplace(executor, ray_address, workers)
@@ -161,7 +204,7 @@ def _check_destination(store: Store, source: WebDatasetSource, overwrite: bool) 
         raise ShardfeedError(f"{store.where()} holds an unfinished conversion. Finish it, or choose another place.")
     if taken and not overwrite:
         remedy = "pass --overwrite" if manifest else "move that away"
-        raise ShardfeedError(f"{store.where()} holds {listed(taken)}. Choose another place, or {remedy}.")
+        raise OccupiedError(f"{store.where()} holds {listed(taken)}. Choose another place, or {remedy}.")
 
 
 def _warn_if_owned(source: WebDatasetSource, out: Store) -> None:

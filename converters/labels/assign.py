@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from shardfeed.converters.catalog import checked_catalog, identity_names
 from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog
-from shardfeed.converters.sources.listing import all_match
+from shardfeed.converters.sources.listing import INTEGER, all_match
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
 from shardfeed.shards.format.index import MOST_CLASSES, as_numpy
@@ -103,7 +103,7 @@ def _as_given(catalog: Catalog, given: Classes) -> Classes:
         return given
     # The source's numbers stay its identities. Listed classes that are no numbers can have no samples here.
     table = given.table.set_column(2, "name", given.texts)
-    table = table.filter(pc.match_substring_regex(table["name"], r"^(0|-?[1-9][0-9]{0,17})$"))
+    table = table.filter(pc.match_substring_regex(table["name"], INTEGER))
     identities = table["name"].cast(pa.int64()).combine_chunks()
     return Classes.of(identities, table["label"].combine_chunks(), [None] * len(table), given.size)
 

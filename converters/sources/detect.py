@@ -41,7 +41,7 @@ _LAYOUTS: list[type[LmdbSource]] = [
 FORMATS = ["recordio", "lmdb", *(layout.format for layout in _LAYOUTS), "folder", "table", "verification", "webdataset"]
 FORMATS += ["co3d", "tensors", "events", "frames", "parquet"]
 
-# The options that only some formats use, by the start of those formats' names.
+# The options that only some formats use, with those formats.
 _USED_BY = {
     "resolutions": ("lmdb-multires",),
     "identity_from": ("table", "parquet", "webdataset"),

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
 
-from .listing import all_match, free_name
+from .listing import all_match, free_name, valid_text
 
 ALL = "all"
 BLANKS = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"])
@@ -95,9 +95,9 @@ def tagged(value: Any) -> str | None:
     if value is None:
         return None
     if isinstance(value, str):
-        return _STRING + _valid(value)
+        return _STRING + valid_text(value)
     tag = _BOOLEAN if isinstance(value, bool) else _NUMBER if isinstance(value, int | float) else _NESTED
-    return tag + _valid(json.dumps(value, ensure_ascii=False))
+    return tag + valid_text(json.dumps(value, ensure_ascii=False))
 
 
 def untagged(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -156,12 +156,7 @@ def _scalars(value: Any, prefix: str) -> Iterator[tuple[str, str | None]]:
         if isinstance(inner, dict):
             yield from _scalars(inner, f"{prefix}{name}.")
         elif not isinstance(inner, list) and name:
-            yield _valid(prefix + name), tagged(inner)
-
-
-def _valid(text: str) -> str:
-    """JSON can hold half of a surrogate pair, and UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+            yield valid_text(prefix + name), tagged(inner)
 
 
 def _check_count(names: list[str]) -> None:

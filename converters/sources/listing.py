@@ -15,7 +15,12 @@ _CHUNK = 8192
 _SYSTEM = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 _TAKEN = RESERVED | {"size", "images"} | {f"{field}_{part}" for field in ("image", "json") for part in MEMBER_COLUMNS}
 _SPLITS = {"train", "training", "trainval", "val", "valid", "validation", "test", "testing", "query", "gallery"}
-_INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+INTEGER = r"^(0|-?[1-9]\d{0,17})$"
+
+
+def valid_text(text: str) -> str:
+    """JSON and pickles can hold half of a surrogate pair, and UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 class Rows:
@@ -76,7 +81,7 @@ def with_identities(entries: pa.Table, column: str = "_identity", named: bool = 
     are numbered in sorted order.
     """
     texts, entries = entries[column], entries.drop_columns(column)
-    if not named and all_match(texts, _INTEGER):
+    if not named and all_match(texts, INTEGER):
         return entries.append_column("identity", texts.cast(pa.int64()))
     numbers = pc.index_in(texts, texts.drop_null().unique().sort())
     return entries.append_column("identity", numbers.cast(pa.int64())).append_column("identity_name", texts)

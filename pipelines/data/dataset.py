@@ -34,17 +34,37 @@ _FEW_SHARDS = 16
 
 
 class Dataset:
-    """The release in a folder, in a bucket or on a web server. Opening it reads the manifest and the index, no shard.
+    """A release in a folder, in a bucket or on a web server.
 
-    With `cache`, loaders keep blocks in that folder, up to `cache_size` (by default half of the disk's free space).
-    With `decoded_cache`, they keep decoded images in that folder, for sets whose pixels fit in memory.
-    `shards` is the folder or URL where the shards are now, if they have moved since they were indexed.
-    With `release_id`, or its first 12 digits or more, any other release is refused.
-    A compressed member may unpack to `max_record_size`: by default 256 MB, or the higher limit of its conversion.
+    Opening it reads the manifest and the index, but no shard. Pass it to a `Loader` for batches. `data[row]` gives one
+    decoded sample as a dict, so a plain `DataLoader` works too.
 
-    A store that fails is tried again for `patience` seconds, or if `attempts` is given, so many times. The wait starts
-    at `retry_delay` seconds and doubles. A server that is silent for `timeout` seconds has failed an attempt.
-    docs/object-storage.md lists the `storage_options`.
+    Args:
+        url: A folder, or a URL that starts with `s3://`, `gs://`, `az://`, `hf://`, `http://` or `https://`.
+        cache: A local folder in which loaders keep what they download. Ranks and jobs can share it.
+        cache_size: The most that the cache may hold, such as "200GB". The default is half of the disk's free space.
+        decoded_cache: A local folder in which loaders keep decoded images. It pays if they fit into memory, at 3 bytes
+            a pixel.
+        release_id: Refuse any release but this one. The id's first 12 digits are enough.
+        storage_options: Credentials and settings for a bucket or a web server, such as `{"endpoint": URL}`.
+        attempts: How often a failed request is tried, in place of `patience`.
+        patience: For how many seconds a failing store is tried again.
+        retry_delay: The seconds before the second attempt. Later waits double, up to 10 seconds.
+        timeout: The seconds of silence after which a request has failed.
+        max_record_size: The most that a compressed member may unpack to. The default is 256 MB, or the higher limit
+            that the release was converted with.
+        shards: The folder or URL of adopted shards, if they have moved since they were indexed.
+
+    Raises:
+        ShardfeedError: If there is no release at `url`, it has another id, or it needs a later shardfeed.
+        StorageError: If the storage refuses a request or stays unreachable.
+
+    Example:
+        >>> data = sf.Dataset("faces/")
+        >>> len(data), data.num_classes, data.fields
+        (355, 40, {'image': 'image', 'json': 'json'})
+        >>> data[0]["image"].shape
+        torch.Size([3, 112, 112])
     """
 
     def __init__(
@@ -111,46 +131,76 @@ class Dataset:
 
     @property
     def index(self) -> pa.Table:
-        """A row a sample. docs/format.md lists the columns."""
+        """An Arrow table with a row for each sample, which has its key, identity, label, sizes and your own columns."""
         return self._view.table
 
     @property
     def identities(self) -> pa.Table:
-        """A row for each identity: `identity`, `label`, `name` and `count`.
+        """An Arrow table with a row for each identity, which has its `identity`, `label`, `name` and `count`.
 
-        A view has its own counts. It keeps the rows of identities that it lacks, with a count of 0.
+        A view counts only its own samples. Identities that it lacks stay in the table, with a count of 0.
         """
         return self._view.identities
 
     @property
     def num_classes(self) -> int:
-        """Every label is below this. A view inherits it, so that one classifier fits all, until it gets new labels."""
+        """The size of a classifier. A view reports that of the whole release, until it gets new labels."""
         return self._view.num_classes
 
     @property
     def fields(self) -> dict[str, str]:
-        """The kind of each field."""
+        """A dict from each field's name to its kind."""
         return dict(self._view.kinds)
 
     @property
     def release_id(self) -> str:
+        """The SHA-256 of the release's content. A view reports that of the whole release."""
         return self._view.release.manifest.release_id
 
     def select(self, which: Any) -> "Dataset":
-        """A view of some samples, with their keys, labels and order unchanged.
+        """Return a view of the samples that meet a condition. They keep their keys, labels and order.
 
-        `which` is a boolean for each row of `index`, or an expression such as `pyarrow.compute.field("label") < 100`.
+        Args:
+            which: A boolean for each row of `index`, or an Arrow expression over its columns.
+
+        Raises:
+            ShardfeedError: If no sample is selected, or `which` does not fit the index.
+
+        Example:
+            >>> import pyarrow.compute as pc
+            >>> len(faces.select(pc.field("label") < 2))
+            13
         """
         return self._with(selected(self._view, which))
 
     def take(self, rows_or_keys: Any) -> "Dataset":
-        """A view of these samples, in this order. One may come several times."""
+        """Return a view of the given samples, in the given order.
+
+        Args:
+            rows_or_keys: A list of rows of `index`, or of keys. A sample may come several times.
+
+        Raises:
+            ShardfeedError: If the list is empty, or a row or key does not exist.
+
+        Example:
+            >>> len(faces.take([5, 0, 5]))
+            3
+        """
         return self._with(self._view.taken(named_rows(self._view, rows_or_keys)))
 
     def with_columns(self, **columns: Any) -> "Dataset":
-        """A view with further columns, or other values in the user's own: arrays, tensors or lists, a value a row.
+        """Return a view with further columns, for `select`, samplers and the loader's `columns=`. Nothing is written.
 
-        A value may be a list or an array, such as an embedding. The view keeps a copy, and nothing is written.
+        Args:
+            **columns: For each column a list, array or tensor with a value for each row. A value may itself be an
+                array, such as an embedding. The view keeps a copy. One of your own columns may be replaced.
+
+        Raises:
+            ShardfeedError: If a column has the wrong length, or a name that shardfeed uses.
+
+        Example:
+            >>> faces.with_columns(score=[0.5] * len(faces))[0]["score"]
+            0.5
         """
         view, stored = self._view, self._view.release.schema.names
         for name in columns:
@@ -161,15 +211,44 @@ class Dataset:
         return self._with(replace(view, added={**view.added, **added}))
 
     def with_labels(self, labels: Any) -> "Dataset":
-        """A view with other classes: a number or a name for each row, or -1 for none. They are its identities too."""
+        """Return a view with other classes, such as cluster numbers. They become its labels and its identities.
+
+        Args:
+            labels: A number or a name for each row. -1 stands for no class.
+
+        Raises:
+            ShardfeedError: If there is not one label for each row.
+
+        Example:
+            >>> faces.with_labels([row % 3 for row in range(len(faces))]).num_classes
+            3
+        """
         return self._with(with_labels(self._view, labels))
 
     def relabel(self) -> "Dataset":
-        """A view whose labels run from 0 without gaps over its own identities, with `num_classes` to match."""
+        """Return a view whose labels run from 0 without gaps over its own identities, with `num_classes` to match.
+
+        Example:
+            >>> faces.take([0]).num_classes, faces.take([0]).relabel().num_classes
+            (40, 1)
+        """
         return self._with(relabelled(self._view))
 
     def read(self, row: int | str, field: str = "image") -> bytes:
-        """One member's stored bytes, checked. The sample is named by its row or its key."""
+        """Return the stored bytes of one member, after checking their checksum.
+
+        Args:
+            row: The sample's row of `index`, or its key.
+            field: Which of its fields to read.
+
+        Raises:
+            ShardfeedError: If there is no such sample or field.
+            UnreadableError: If the bytes are damaged.
+
+        Example:
+            >>> faces.read(0)[6:10]
+            b'JFIF'
+        """
         if field not in self._view.kinds:
             raise ShardfeedError(f"There is no field {field!r}. {self._view.name} has {listed(self._view.kinds)}.")
         [data] = self._members(named_rows(self._view, [row]), [field])[field]

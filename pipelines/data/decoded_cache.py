@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardfeed.pipelines.workers.decoded_cache import CHECKSUM_BYTES, DecodedPlaces
+from shardfeed.samplers.counting import starts_of
 from shardfeed.samplers.randomness import Integers
 from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.system.sizes import format_size
@@ -51,4 +52,4 @@ def _bytes(heights: Integers, widths: Integers) -> Integers:
 
 def _offsets(column: Any, field: str) -> Integers:
     sizes = _bytes(column(f"{field}_height"), column(f"{field}_width"))
-    return np.cumsum(sizes) - sizes
+    return starts_of(sizes)

@@ -20,12 +20,25 @@ from .view import View
 def mix(
     parts: Mapping[str, Dataset], weights: Mapping[str, float] | None = None, *, shared_identities: bool = False
 ) -> Dataset:
-    """Releases or views as one `Dataset`, with their identities and keys kept apart. Nothing is copied.
+    """Open several releases or views as one `Dataset`. Nothing is copied.
 
-    `weights` gives each part its share of what a sampler draws: of samples, of PK tuples or of scenes. Without them,
-    each counts by its size. The column "mixed_from" names a sample's part. The caches are the first that a part has.
+    It has the fields that all parts have. Keys get their part's name in front, and the column "mixed_from" holds that
+    name. The mix uses the first cache that a part has.
 
-    With `shared_identities`, the same name or number is one identity in all parts, as for a query and a gallery.
+    Args:
+        parts: The datasets, each under a short name.
+        weights: Each part's share of what a sampler draws: of samples, P×K tuples or scenes. Small parts are repeated
+            to fill their share. By default each part counts by its size.
+        shared_identities: Treat the same name or number as one identity in all parts, as for a query and a gallery. By
+            default each part gets labels of its own.
+
+    Raises:
+        ShardfeedError: If the parts share no field, or the weights do not match their names.
+
+    Example:
+        >>> mixed = sf.mix({"web": faces, "lab": faces.take(range(50))}, weights={"web": 3, "lab": 1})
+        >>> len(mixed)
+        405
     """
     sound = isinstance(parts, Mapping) and all(isinstance(n, str) and isinstance(d, Dataset) for n, d in parts.items())
     if not sound or not parts or any("/" in name or not name.isprintable() for name in parts):
@@ -40,6 +53,7 @@ def mix(
         raise ShardfeedError("All weights are zero. Raise one.")
 
     mixed = copy.copy(max(parts.values(), key=lambda data: bool(data._cache.folder or data._cache.size)))
+    mixed._shards_read = set()
     mixed._decoded = next((data._decoded for data in parts.values() if data._decoded), None)
     mixed._max_record_size = max(data._max_record_size for data in parts.values())
     release = MixedRelease({name: view.release for name, view in views.items()})

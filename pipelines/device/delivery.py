@@ -50,6 +50,10 @@ class Delivery:
             batches = prefetched(batches, self._uploader, partial(_through, ahead, seed) if ahead else None)
         else:
             batches = map(arranged, map(as_tensors, batches))
+            if self._device.type == "mps":  # which has no float64
+                batches = (
+                    batch.map_tensors(lambda t: t.float() if t.dtype == torch.float64 else t) for batch in batches
+                )
             if self._device.type != "cpu":
                 batches = (batch.to(self._device) for batch in batches)
         return map(partial(_through, stages, seed), batches) if stages else batches

@@ -13,11 +13,19 @@ from shardfeed.samplers.randomness import Integers, bits, derive, uniform
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Draws:
-    """Each method gives an array with one draw a sample, and every call gives new ones.
+    """The random numbers of a stage, which gets them as its second argument.
 
-    A draw depends on the seed, epoch, step, stage, the number of calls before it, and the sample's place in the
-    global step. It does not depend on the rank or the worker, as long as a stage makes the same calls on every rank.
-    In lanes, all frames of a visit share their draws, from step to step, unless they are asked for `per_sample`.
+    Each method returns an array with one draw for each sample, and every call gives new draws. A draw depends on the
+    seed, the epoch, the step, the stage's name, the number of calls before it, and the sample's place in the global
+    batch. So it is the same for any workers and ranks, as long as the stage makes the same calls on every rank.
+
+    In lanes, all frames of a segment share their draws, from step to step. `per_sample` gives each frame its own.
+
+    Example:
+        >>> def darken(batch, random):
+        ...     factors = random.uniform(0.5, 1)
+        ...     return batch.update_images(lambda image, sample: (image * factors[sample]).astype("uint8"))
+        >>> stages = [sf.Decode(), darken]
     """
 
     _key: int
@@ -34,11 +42,12 @@ class Draws:
 
     @property
     def per_sample(self) -> "Draws":
+        """Draws that differ for every sample, even for the frames of a lane."""
         return replace(self, _counters=self._samples)
 
     @property
     def per_group(self) -> "Draws":
-        """Draws that the samples of a group share: a K-tuple, a scene, or a lane's visit."""
+        """Draws that a group shares, such as an identity's K samples, a scene's views, or a segment's frames."""
         return replace(self, _counters=self._groups)
 
     @property
@@ -52,6 +61,12 @@ class Draws:
         return Draws(derive(self._key, name), counters, self._groups, self._samples)
 
     def uniform(self, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> NDArray[np.float64]:
+        """Draw floats, evenly spread.
+
+        Args:
+            low: The lower bound: one number, or one for each sample.
+            high: The upper bound, likewise.
+        """
         draws: NDArray[np.float64] = np.add(low, uniform(self._next(), self._counters) * np.subtract(high, low))
         return draws
 
@@ -60,22 +75,37 @@ class Draws:
         return uniform(self._next(), self._counters * count + np.arange(count)[:, None])
 
     def chance(self, p: ArrayLike) -> NDArray[np.bool_]:
-        """True with probability `p`."""
+        """Draw booleans.
+
+        Args:
+            p: The probability of True.
+        """
         hits: NDArray[np.bool_] = np.less(self.uniform(), p)
         return hits
 
     def integers(self, low: ArrayLike, high: ArrayLike) -> NDArray[np.int64]:
-        """From `low` up to, but without, `high`."""
+        """Draw whole numbers, evenly spread.
+
+        Args:
+            low: The lowest that can be drawn.
+            high: One more than the highest.
+        """
         draws: NDArray[np.int64] = np.add(low, self.uniform(0, np.subtract(high, low)).astype(np.int64))
         return draws
 
     def normal(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> NDArray[np.float64]:
+        """Draw floats from a normal distribution.
+
+        Args:
+            mean: Its mean.
+            std: Its standard deviation.
+        """
         radius = np.sqrt(-2 * np.log1p(-self.uniform()))
         draws: NDArray[np.float64] = np.add(mean, np.multiply(std, radius * np.cos(self.uniform(0, 2 * np.pi))))
         return draws
 
     def seeds(self) -> NDArray[np.uint64]:
-        """For other libraries' generators, such as `numpy.random.default_rng`."""
+        """Draw a 64-bit seed for each sample, for a library that has a generator of its own, such as albumentations."""
         return bits(self._next(), self._counters)
 
     def _next(self) -> int:

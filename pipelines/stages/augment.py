@@ -26,11 +26,25 @@ _TIMM_DEFAULTS = {"m": 10.0, "n": 2.0, "mstd": 0.0, "inc": 0.0, "p": 0.5}
 
 @fused_stage
 class RandAugment:
-    """Apply `num_ops` random operations of 14, each at `magnitude` of 30, as torchvision does.
+    """Apply random operations to each image, as torchvision's or timm's RandAugment does.
 
-    `config` takes timm's operations and settings instead, such as "rand-m9-mstd0.5-inc1". Shears, shifts and rotations
-    use `interpolation` and fill with the colour `fill`: by default the nearest pixel and black, or with `config`,
-    bicubic and ImageNet's mean. Masks, boxes and points move with the image.
+    Masks, boxes and points move with the image in shears, shifts and rotations.
+
+    Args:
+        num_ops: How many of torchvision's 14 operations are applied.
+        magnitude: Their strength, from 0 to 30.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        config: timm's setting, such as "rand-m9-mstd0.5-inc1". It selects timm's operations, and takes the place of
+            `num_ops` and `magnitude`.
+        interpolation: "nearest", "bilinear" or "bicubic". The default is "nearest", or with `config`, "bicubic".
+        fill: The colour of uncovered pixels, in levels from 0 to 255. The default is black, or with `config`,
+            ImageNet's mean.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the stage comes after `Normalize`.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandAugment(config="rand-m9-mstd0.5-inc1"), sf.Normalize()]
     """
 
     num_ops: int = 2
@@ -73,9 +87,20 @@ class RandAugment:
 
 @fused_stage
 class TrivialAugment:
-    """Apply one random operation of 14 at a random magnitude, as torchvision's `TrivialAugmentWide` does.
+    """Apply one random operation at a random strength to each image, as torchvision's `TrivialAugmentWide` does.
 
-    Shears, shifts and rotations use `interpolation` and fill with the colour `fill`. Masks, boxes and points move too.
+    Masks, boxes and points move with the image in shears, shifts and rotations.
+
+    Args:
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        interpolation: "nearest", "bilinear" or "bicubic".
+        fill: The colour of uncovered pixels: a level from 0 to 255, or one for each channel.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the stage comes after `Normalize`.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.TrivialAugment(interpolation="bilinear"), sf.Normalize()]
     """
 
     fields: Fields = None

@@ -11,7 +11,20 @@ from shardfeed.shards.errors import ShardfeedError, check_integer, check_number,
 
 @fused_stage
 class RandomBlur:
-    """With probability `p`, a Gaussian blur. Its deviation is drawn from `sigma`, its square kernel from `sizes`."""
+    """Apply a Gaussian blur, at random.
+
+    Args:
+        p: The probability that a sample is changed.
+        sigma: The range of its standard deviation, in pixels.
+        sizes: The sides of the square kernels to choose from. They must be odd.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomBlur(p=0.5, sizes=[9])]
+    """
 
     p: float = 0.2
     sigma: tuple[float, float] = (0.1, 2.0)

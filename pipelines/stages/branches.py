@@ -14,10 +14,20 @@ from shardfeed.shards.format.fields import check_field_name
 
 @fused_stage
 class Branches:
-    """Run several lists of stages, each on its own copy of the pictures and boxes, as for a weak and a strong view.
+    """Make several differently augmented views of each sample. Each image is decoded only once.
 
-    With `{"weak": [...], "strong": [...]}`, "image" becomes "weak_image" and "strong_image". What the stages add gets
-    their branch's name too.
+    Args:
+        branches: A name and a list of stages for each view. With the name "weak", "image" becomes "weak_image". Masks,
+            boxes and the entries that the branch's stages add or replace are named likewise, as `MixUp`'s
+            "weak_label".
+
+    Raises:
+        ShardfeedError: If a name is no valid field name, or a value is not a list of stages.
+
+    Example:
+        >>> views = sf.Branches({"weak": [sf.RandomFlip()], "strong": [sf.RandAugment()]})
+        >>> sorted(next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), views]))))
+        ['identity', 'key', 'label', 'strong_image', 'weak_image']
     """
 
     branches: Mapping[str, Sequence[Stage]]
@@ -38,7 +48,8 @@ class Branches:
             own = batch.with_entries(batch | {name: _copied(batch[name]) for name in spatial})
             for name, stage in named(stages).items():
                 own = apply(name, stage, own, random.for_stage(f"{branch} {name}"))
-            names = {name: f"{branch}_{name}" for name in own if name not in shared and not name.startswith("_")}
+            changed = [name for name in own if name not in shared or own[name] is not batch[name]]  # as MixUp's label
+            names = {name: f"{branch}_{name}" for name in changed if not name.startswith("_")}
             for name, new in names.items():
                 result.check_free(new, "Branches")
                 result[new] = own[name]

@@ -28,9 +28,18 @@ _LEAST_DEPTH = 1e-8
 
 @fused_stage
 class PrincipalCrop:
-    """Crop symmetrically about the principal point, to even sizes.
+    """Crop each view symmetrically about its principal point, to an even height and width.
 
-    Each side is first multiplied by its own draw from `scales`, or by 1 where that is more.
+    Without intrinsics, the principal point is the image's centre.
+
+    Args:
+        scales: The range from which a factor is drawn for each side. A factor above 1 counts as 1.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or a principal point lies outside its image.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.PrincipalCrop((0.8, 1.2)), sf.PrincipalResize(98)]
     """
 
     scales: tuple[float, float] = (0.8, 1.2)
@@ -52,10 +61,20 @@ class PrincipalCrop:
 
 @fused_stage
 class PrincipalResize:
-    """Resize just enough to cover `size`, by default the planned one, and crop that about the principal point.
+    """Resize each view just enough to cover `size`, and crop that size about the principal point.
 
-    `enlarge` resizes further by up to that share of the size, mostly by little. With probability `turn`, a portrait
-    view is cropped as a portrait and then rotated by 90 degrees, either way.
+    Args:
+        size: (height, width), or one number for a square. The default is the shape that the sampler has planned.
+        enlarge: Before cropping, enlarge by a random share of the size, up to this one. Small shares are the most
+            likely.
+        turn: The probability that a portrait view is cropped as a portrait, and then rotated by 90 degrees to
+            landscape.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or there is no size and the sampler plans none.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.PrincipalResize((70, 98), enlarge=0.3)]
     """
 
     size: int | tuple[int, int] | None = None
@@ -88,9 +107,18 @@ class PrincipalResize:
 
 @fused_stage
 class Unproject:
-    """From depth and intrinsics, add "cam_points" and "point_masks"; with extrinsics, "world_points" too.
+    """Compute a 3D point for each pixel from the depth and the camera. Put it after all crops, resizes and flips.
 
-    Points are height × width × 3. It must follow all stages that move pixels.
+    It adds "cam_points" (height × width × 3), "point_masks", which is True where the depth is above 0, and if there are
+    extrinsics, "world_points".
+
+    Raises:
+        ShardfeedError: If no depth or no intrinsics were decoded, or a later stage would move all fields.
+
+    Example:
+        >>> to_points = [sf.Decode(), sf.PrincipalResize(70), sf.Unproject()]
+        >>> next(iter(sf.Loader(sf.Dataset("scenes/"), sf.ShuffleSampler(4), to_points)))["world_points"].shape
+        torch.Size([4, 70, 70, 3])
     """
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:

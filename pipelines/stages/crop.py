@@ -29,10 +29,21 @@ _TRIES = 10
 
 @fused_stage
 class CenterCrop:
-    """Cut a square's side or (height, width) from the centre, filling with zeros where the image is smaller.
+    """Crop the centre of each image. Where the image is smaller than the crop, it is padded with zeros.
 
-    An odd margin is split as torchvision does, or with `round_down` so that the smaller part is top and left.
-    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
+    Args:
+        size: (height, width), or one number for a square.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        round_down: Give the smaller half of an odd margin to the top and the left. By default it is rounded as in
+            torchvision.
+        report: Add "original_size" (height, width) and "crop_offset" (top, left) to the batch. SDXL is conditioned on
+            them.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the crop would show different regions of aligned fields.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.Resize(256), sf.CenterCrop(224)]
     """
 
     size: int | tuple[int, int]
@@ -61,10 +72,23 @@ class CenterCrop:
 
 @fused_stage
 class RandomCrop:
-    """Cut a square's side or (height, width) from a random place, as torchvision does.
+    """Crop each image at a random place, as torchvision does.
 
-    `padding`, `fill` and `padding_mode` first pad as `Pad` does. An image that is too small is an error, unless
-    `pad_if_needed`. Of aligned fields with different sizes, the smallest gets `size`, and the others the same region.
+    Of aligned fields with different sizes, the smallest gets `size`, and the others are cropped to the same region.
+
+    Args:
+        size: (height, width), or one number for a square.
+        padding: Pad the image first, as `Pad` does.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        pad_if_needed: Pad an image that is smaller than the crop.
+        fill: The colour of constant padding: a level from 0 to 255, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or an image is too small and `pad_if_needed` is False.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomCrop(112, padding=8)]
     """
 
     size: int | tuple[int, int]
@@ -113,10 +137,22 @@ class RandomCrop:
 
 @fused_stage
 class RandomResizedCrop:
-    """Crop a share of the area from `scale`, with a width over height from `ratio`, as torchvision does, and resize.
+    """Crop a random part of each image and resize it, as torchvision does.
 
-    `size` is a square's side or (height, width); without one it is the shape that the sampler planned.
-    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
+    Args:
+        size: (height, width), or one number for a square. The default is the shape that the sampler has planned.
+        scale: The range of the crop's area, as a share of the image's.
+        ratio: The range of the crop's width ÷ height.
+        interpolation: "bilinear", "bicubic", "lanczos", "box" or "nearest".
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        report: Add "original_size" (height, width) and "crop_offset" (top, left) to the batch. SDXL is conditioned on
+            them.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or there is no size and the sampler plans none.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomResizedCrop(224, scale=(0.2, 1), interpolation="bicubic")]
     """
 
     size: int | tuple[int, int] | None = None

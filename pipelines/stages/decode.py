@@ -17,17 +17,28 @@ from shardfeed.shards.format.fields import METADATA
 
 @fused_stage
 class Decode:
-    """Turn members into values: images into RGB, the other kinds into arrays, text or JSON.
+    """Decode the stored members: images to RGB, and other fields to arrays, text or JSON. It is the first stage.
 
-    Only the members of `fields` are read from storage. The default is every field but "json", the sample's KEY.json.
+    EXIF orientation is ignored, as in Pillow. 16-bit grey images keep their top 8 bits.
 
-    `resolution=256` reads the field "r256" and calls it "image", beside any `fields` that are named. A mapping such as
-    `{0: 64, 10: 128}` gives the resolution from each of those epochs on.
+    Args:
+        fields: The fields to read. The others are not fetched, and are not in the batch. The default is all but "json",
+            which is the sample's KEY.json.
+        resolution: Of a release with several sizes: `256` reads the field "r256", and calls it "image".
+            `{0: 64, 10: 128}` reads 64 from epoch 0 on, and 128 from epoch 10 on. Other fields are then read only if
+            `fields` names them.
+        ignore: The value that masks get where a later stage pads them, in place of 0. A mapping gives one for each
+            mask.
+        rename: Other names for fields, as `{"stored": "new"}`. Later stages and the trainer see the new names.
+        reduce: Decode a JPEG at a half, a quarter or an eighth of its size, if a resize would then discard the detail.
+            That is faster for large photographs, and changes the pixels by less than 1 level of 255 on average.
 
-    `ignore=255` is what masks get where a later stage pads, in place of 0. A mapping gives one for each mask.
-    `rename` gives fields other names in the batch, which later stages then use.
-    `reduce=True` lets a JPEG be scaled down while it is decoded, where a resize then discards the detail anyway.
-    That is much faster for large photographs, and moves the pixels by less than a level of 255 on average.
+    Raises:
+        ShardfeedError: If the release has no such field or resolution, or a sample lacks a field.
+
+    Example:
+        >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(rename={"image": "x"})])))["x"].dtype
+        torch.uint8
     """
 
     fields: Fields = None

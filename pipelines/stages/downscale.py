@@ -10,7 +10,19 @@ from shardfeed.shards.errors import check_number, check_range
 
 @fused_stage
 class RandomDownscale:
-    """With probability `p`, lose detail: shrink by a factor drawn from `scale`, then enlarge again, both bilinearly."""
+    """Lower the resolution of images, at random: shrink them and enlarge them again, both bilinearly.
+
+    Args:
+        p: The probability that a sample is changed.
+        scale: The range of the factor by which the sides shrink.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomDownscale(p=0.2, scale=(0.25, 0.9))]
+    """
 
     p: float = 0.1
     scale: tuple[float, float] = (0.5, 0.8)

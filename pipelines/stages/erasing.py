@@ -23,12 +23,24 @@ _MEAN, _DEVIATION = np.array(IMAGENET_MEAN), np.array(IMAGENET_STD)
 
 @fused_stage
 class RandomErasing:
-    """With probability `p`, paint over a rectangle with a share of the area from `scale`, and a height over width from
-    `ratio`, as torchvision does. Masks and boxes stay as they are.
+    """Paint over a random rectangle of images, as torchvision does. Masks and boxes are not changed.
 
-    `value` is a level of 255 or one a channel, "mean" for ImageNet's mean colour, or "random" for noise. On floats,
-    those two are the 0 and the normal noise that torchvision and timm write. On bytes they become that in ImageNet's
-    `Normalize`, but the noise is clipped to the levels.
+    It is fastest before `Normalize`. ImageNet's `Normalize` then turns "mean" into the 0 that torchvision writes, and
+    "random" into timm's normal noise, except that the noise was clipped to the levels 0 to 255. After `Normalize`, it
+    writes 0 or unclipped noise.
+
+    Args:
+        p: The probability that a sample is changed.
+        scale: The range of the rectangle's area, as a share of the image's.
+        ratio: The range of its height ÷ width.
+        value: "mean" for ImageNet's mean colour, "random" for noise, a level from 0 to 255, or one for each channel.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomErasing(0.25, value="random"), sf.Normalize()]
     """
 
     p: float = 0.5

@@ -14,10 +14,19 @@ _MIRROR = (Mirror(),)
 
 @fused_stage
 class RandomFlip:
-    """Mirror each image left to right with probability `p`. Lanes get "flipped".
+    """Flip images horizontally, at random. In lanes, the batch gets the entry "flipped".
 
-    In a mirror, a left eye becomes a right eye. `left_right` gives the new order of the rows for each field of points,
-    such as `{"landmarks": [1, 0, 2, 4, 3]}` for two eyes, a nose and two corners of the mouth.
+    Args:
+        p: The probability that a sample is changed.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        left_right: For each field of points, the order of its rows after a flip, since a left eye becomes a right eye.
+            For two eyes, a nose and two corners of the mouth, that is `{"landmarks": [1, 0, 2, 4, 3]}`.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or `left_right` does not list each row of a field once.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomFlip(0.5)]
     """
 
     p: float = 0.5

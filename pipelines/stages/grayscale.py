@@ -9,7 +9,18 @@ from shardfeed.shards.errors import check_number
 
 @fused_stage
 class RandomGrayscale:
-    """Turn each image grey with probability `p`, keeping three channels."""
+    """Turn images grey, at random. They keep three channels.
+
+    Args:
+        p: The probability that a sample is changed.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomGrayscale(0.2)]
+    """
 
     p: float = 0.1
     fields: Fields = None

@@ -15,10 +15,21 @@ Amount = float | tuple[float, float]
 
 @fused_stage
 class ColorJitter:
-    """With probability `p`, change brightness, contrast, saturation and hue in a random order, as torchvision does.
+    """Change brightness, contrast, saturation and hue by random amounts and in a random order, as torchvision does.
 
-    Each is a range (lowest, highest) or a number x. For hue, in turns, x means (-x, x). For the others, which are
-    factors, it means (1 - x, 1 + x).
+    Args:
+        brightness: A range (lowest, highest) for the factor, or a number x for the range (1 - x, 1 + x).
+        contrast: Likewise.
+        saturation: Likewise.
+        hue: A range for the shift, in turns from -0.5 to 0.5, or a number x for the range (-x, x).
+        p: The probability that a sample is changed.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the stage comes after `Normalize`.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.ColorJitter(0.4, 0.4, 0.2, 0.1, p=0.8)]
     """
 
     brightness: Amount = 0.0

@@ -20,11 +20,25 @@ _log = logging.getLogger("shardfeed")
 
 @fused_stage
 class Map:
-    """Apply `function` to each image, with Python's, NumPy's and torch's global generators seeded for that sample.
+    """Apply a function or a torchvision transform to each image. Masks, boxes and points are not transformed.
 
-    It is given a NumPy array (height × width × channels), a Pillow image or a tensor (channels first), as `takes`
-    says, and may return any of the three. By default torchvision's transforms get Pillow images, other torch modules
-    tensors, and all else arrays.
+    Python's, NumPy's and torch's global generators are seeded for each sample, so the result is reproducible. A library
+    with a generator of its own, such as albumentations, needs a stage that seeds it from `Draws.seeds`.
+
+    Args:
+        function: Takes one image, and returns one as a NumPy array, a Pillow image or a tensor.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        takes: What the function is given: "numpy" (height × width × channels), "pil", or "tensor" (channels first). By
+            default torchvision's transforms get "pil", other torch modules "tensor", and all else "numpy". So timm's
+            transforms, and a lambda that calls one of torchvision's, need `takes="pil"`.
+
+    Raises:
+        ShardfeedError: If `function` cannot be called.
+        StageError: While iterating, if it raises or returns no image.
+
+    Example:
+        >>> from PIL import ImageOps
+        >>> stages = [sf.Decode(), sf.Map(ImageOps.equalize, takes="pil"), sf.Normalize()]
     """
 
     function: Callable[[Any], Any]

@@ -75,10 +75,24 @@ class _Mixing:
 
 @fused_stage
 class MixUp(_Mixing):
-    """In the share `p` of the steps, blend each image with another's, by one weight from Beta(`alpha`, `alpha`).
+    """Blend each image with another of its batch, and make the labels soft.
 
-    "label" becomes float32 [N, `num_classes`] in all steps, with label `smoothing`. A batch is mixed only once, so
-    `[MixUp(n, p=0.5), CutMix(n)]` gives half of the steps to each. The first of them smooths the labels.
+    "label" becomes float32 [N, `num_classes`], in unmixed batches too. A batch is mixed only once, so
+    `[MixUp(n, p=0.5), CutMix(n)]` gives half of the batches to each.
+
+    Args:
+        num_classes: The length of a soft label, usually `data.num_classes`.
+        alpha: The batch's blending weight is drawn from Beta(`alpha`, `alpha`).
+        p: The probability that a batch is mixed.
+        smoothing: The label smoothing. Of several mixing stages, the first one's counts.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, the images differ in size, or a label is outside `num_classes`.
+
+    Example:
+        >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.MixUp(40, alpha=0.8)])))["label"].shape
+        torch.Size([8, 40])
     """
 
     def _mix(self, weight: float, place: Array, shape: tuple[int, ...]) -> tuple[Mix, float]:
@@ -87,10 +101,23 @@ class MixUp(_Mixing):
 
 @fused_stage
 class CutMix(_Mixing):
-    """In the share `p` of the steps, paste one rectangle of another image into each. Its area is from Beta(`alpha`,
-    `alpha`), less what lies outside the image.
+    """Paste a rectangle of another image of the batch into each image, and make the labels soft.
 
-    "label" becomes as `MixUp` says, and a batch that is mixed already stays as it is.
+    "label" becomes float32 [N, `num_classes`], in unmixed batches too. A batch that an earlier stage has mixed is not
+    mixed again.
+
+    Args:
+        num_classes: The length of a soft label, usually `data.num_classes`.
+        alpha: The rectangle's share of the area is drawn from Beta(`alpha`, `alpha`). It is then clipped to the image.
+        p: The probability that a batch is mixed.
+        smoothing: The label smoothing. Of several mixing stages, the first one's counts.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, the images differ in size, or a label is outside `num_classes`.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.MixUp(40, 0.8, p=0.5, smoothing=0.1), sf.CutMix(40)]
     """
 
     def _mix(self, weight: float, place: Array, shape: tuple[int, ...]) -> tuple[Mix, float]:

@@ -13,7 +13,7 @@ from shardfeed.pipelines.batch import Batch, Fields
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.native import FLOATS, scale_and_shift
-from shardfeed.shards.errors import ShardfeedError, check_choice
+from shardfeed.shards.errors import ShardfeedError, check_choice, counted
 
 _log = logging.getLogger("shardfeed")
 
@@ -22,10 +22,24 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @fused_stage
 class Normalize:
-    """To floats: (pixel / 255 - mean) / std, with one number each or one a channel.
+    """Convert images to floats: (pixel / 255 - mean) / std. It is torchvision's `ToTensor` and `Normalize` in one.
 
-    Float images count as being from 0 to 1 already. `dtype` is float32, float16 or bfloat16, by name or as torch's.
-    If only `OnDevice` stages follow, it runs on a CUDA device, so that bytes are copied there and not floats.
+    Images that are floats already are not divided by 255. On a CUDA device, a last `Normalize` runs there, so that
+    bytes are copied and not floats.
+
+    Args:
+        mean: One number, or one for each channel, on the scale from 0 to 1. For a mean of 127.5 levels, pass 0.5.
+        std: The standard deviation, on the same scale.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        dtype: float32, float16 or bfloat16, by name or as a torch dtype.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the number of means is not that of the channels.
+
+    Example:
+        >>> batch = next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.Normalize(0.5, 0.5)])))
+        >>> batch["image"].dtype, bool(-1 <= batch["image"].min() < 0)
+        (torch.float32, True)
     """
 
     mean: float | Sequence[float] = 0.0
@@ -77,7 +91,7 @@ class Normalize:
         constants = self._for_bytes if from_bytes else self._for_range(1)
         if constants.shape[1] not in (1, channels):
             raise ShardfeedError(
-                f"Normalize has {constants.shape[1]} means, but the images have {channels} channel(s). "
+                f"Normalize has {constants.shape[1]} means, but the images have {counted(channels, 'channel')}. "
                 "Give one number, or one a channel."
             )
         return constants

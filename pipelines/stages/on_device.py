@@ -12,11 +12,22 @@ from shardfeed.shards.errors import ShardfeedError, listed
 
 @fused_stage
 class OnDevice:
-    """Apply `transform` to each image field as one tensor [N, C, H, W], on the loader's device.
+    """Apply a torchvision or kornia transform to the whole batch, on the loader's device. Such stages come last.
 
-    The global generators are seeded for the step, alike for each field, so that aligned images stay aligned. With
-    `together`, the transform gets the entries that `fields` names as its arguments, and returns as many:
-    `OnDevice(v2.MixUp(num_classes=10), ["image", "label"], together=True)`.
+    The global generators are seeded for the step, and alike for each field, so aligned images stay aligned. Masks and
+    boxes are not transformed, unless `together` hands them over.
+
+    Args:
+        transform: Takes and returns an image field as one tensor [N, C, H, W].
+        fields: The entries to transform. The default is all image fields.
+        together: Call the transform once, with all of `fields` as its arguments. It must return as many values.
+
+    Raises:
+        ShardfeedError: If `transform` cannot be called, or a stage that runs in the workers comes after this one.
+
+    Example:
+        >>> from torchvision.transforms import v2
+        >>> stages = [*sf.face_recipe(), sf.OnDevice(v2.MixUp(num_classes=40), ["image", "label"], together=True)]
     """
 
     transform: Callable[..., Any]

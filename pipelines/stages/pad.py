@@ -12,10 +12,21 @@ from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 
 @fused_stage
 class Pad:
-    """Add a border, as torchvision does. `padding` is for all sides, (left and right, top and bottom), or
-    (left, top, right, bottom).
+    """Add a border to each image, as torchvision does.
 
-    `padding_mode` is "constant" for the colour `fill`, "edge", "reflect" or "symmetric".
+    Args:
+        padding: Its width in pixels: one number for all sides, (left and right, top and bottom), or (left, top, right,
+            bottom).
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        fill: The colour of constant padding: a level from 0 to 255, or one for each channel.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.Pad((4, 0))])))["image"].shape
+        torch.Size([8, 3, 112, 120])
     """
 
     padding: int | Sequence[int]

@@ -10,10 +10,22 @@ from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
 
 @fused_stage
 class Patch:
-    """Add "patch", a square cut from `field`, and "ac_coords", which say where it was cut, as InfinityGAN has them.
+    """Add "patch", a square cut from the image, and "ac_coords", which say where it was cut, as in InfinityGAN.
 
-    The place is random, or the centre if not `train`. `coordinates` is the mode: 1, 2, 3, 4, 21, or None for none.
-    `legacy` draws as the published checkpoints were trained, never reaching the last row and column.
+    Args:
+        size: The patch's side.
+        coordinates: InfinityGAN's `coord_num_dir`: 1, 2, 3, 4 or 21. With None there are no coordinates.
+        train: Cut at a random place. With False, cut at the centre.
+        legacy: Never reach the last row and column, which is how the published checkpoints were trained.
+        field: The image field to cut from.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the image is smaller than the patch.
+
+    Example:
+        >>> batch = next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.Patch(64)])))
+        >>> batch["patch"].shape, batch["ac_coords"].shape
+        (torch.Size([8, 3, 64, 64]), torch.Size([8, 3]))
     """
 
     size: int

@@ -10,9 +10,17 @@ from .decode import Decode
 
 @fused_stage
 class PerGroup:
-    """Run `stages` with the same draws for all samples of a group: a scene's views, a K-tuple or a lane's visit.
+    """Give all samples of a group the same augmentation: a scene's views, an identity's K samples, or a lane.
 
-    A group shares its draws with probability `p`. Otherwise its samples get their own.
+    Args:
+        stages: The stages whose random draws are shared.
+        p: The probability that a group shares its draws. Otherwise each of its samples gets its own.
+
+    Raises:
+        ShardfeedError: If `stages` is not a list of stages, or `p` is no probability.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.PerGroup([sf.ColorJitter(0.5, 0.5)], p=0.7)]
     """
 
     stages: Sequence[Stage]

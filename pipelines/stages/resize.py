@@ -13,10 +13,23 @@ from shardfeed.shards.errors import check_choice, check_integer
 
 @fused_stage
 class Resize:
-    """Resize to (height, width), or so that the shorter side has the length `size`. With Pillow's pixels.
+    """Resize each image, with the same pixels as Pillow. Masks and depth take the nearest value.
 
-    Without a size: to the shape that the sampler planned, after a centre crop to its aspect, so nothing is stretched.
-    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
+    Args:
+        size: (height, width), or one number for the shorter side. Without a size, images get the shape that a
+            `BucketSampler` or `DynamicSampler` has planned. They are then cropped to its aspect ratio first, so nothing
+            is stretched.
+        interpolation: "bilinear", "bicubic", "lanczos", "box" or "nearest".
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        report: Add "original_size" (height, width) and "crop_offset" (top, left) to the batch. SDXL is conditioned on
+            them.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or there is no size and the sampler plans none.
+
+    Example:
+        >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.Resize((64, 48))])))["image"].shape
+        torch.Size([8, 3, 64, 48])
     """
 
     size: int | tuple[int, int] | None = None
@@ -47,9 +60,20 @@ class Resize:
 
 @fused_stage
 class Fit:
-    """Crop the centre to the aspect of `size`, a square's side or (height, width), and resize to it.
+    """Crop the centre of each image to the aspect ratio of `size`, and resize it to that size.
 
-    With `report`, the batch gets "original_size" and "crop_offset", as SDXL takes them.
+    Args:
+        size: (height, width), or one number for a square.
+        interpolation: "bilinear", "bicubic", "lanczos", "box" or "nearest".
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+        report: Add "original_size" (height, width) and "crop_offset" (top, left) to the batch. SDXL is conditioned on
+            them.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.Fit((64, 96))]
     """
 
     size: int | tuple[int, int]

@@ -11,9 +11,20 @@ from shardfeed.shards.errors import check_number, check_range
 
 @fused_stage
 class RandomRotation:
-    """With probability `p`, rotate about the centre by an angle from `degrees`, either way, filling with zeros.
+    """Rotate images about their centre, at random. They keep their size, and the corners are filled with zeros.
 
-    Lanes get the "angle", positive for anticlockwise.
+    In lanes, the batch gets the entry "angle", which is positive for anticlockwise.
+
+    Args:
+        p: The probability that a sample is changed.
+        degrees: The range of the angle. Clockwise and anticlockwise are equally likely.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomRotation(p=1, degrees=(0, 15))]
     """
 
     p: float = 0.5

@@ -8,7 +8,19 @@ from shardfeed.shards.errors import check_number
 
 @fused_stage
 class RandomSolarize:
-    """With probability `p`, invert the levels from `threshold` on, which is in levels of 255."""
+    """Invert the bright pixels of images, at random.
+
+    Args:
+        threshold: Levels from this one up are inverted. It is on the scale from 0 to 255.
+        p: The probability that a sample is changed.
+        fields: The name of a field, or a list of names, to apply the stage to. By default it applies to all.
+
+    Raises:
+        ShardfeedError: If a setting is wrong, or the stage comes after `Normalize`.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomSolarize(128, p=0.2)]
+    """
 
     threshold: float = 128
     p: float = 0.5

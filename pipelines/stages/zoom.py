@@ -15,10 +15,23 @@ from shardfeed.shards.errors import check_number, check_range
 
 @fused_stage
 class RandomZoom:
-    """With probability `p`, zoom by a factor and keep the size: in, for the share `inwards` of those, or else out.
+    """Zoom in or out, at random. Images keep their size.
 
-    Zooming out pastes the shrunken picture anywhere on zeros. Zooming in crops around a box, if there is one.
-    Lanes get the "zoom", above 1 for in, and the "zoom_corner" (x, y) of what was cropped or pasted.
+    Zooming out shrinks the image, and pastes it at a random place on zeros. Zooming in crops around one of the sample's
+    boxes, if it has any. In lanes, the batch gets "zoom", which is above 1 for zooming in, and "zoom_corner", the (x,
+    y) of what was cropped or pasted.
+
+    Args:
+        p: The probability that a sample is changed.
+        out_factor: The range of the factor for zooming out.
+        in_factor: The range of the factor for zooming in.
+        inwards: The share of the zooms that go in. The others go out.
+
+    Raises:
+        ShardfeedError: If a setting is wrong.
+
+    Example:
+        >>> stages = [sf.Decode(), sf.RandomZoom(0.8, in_factor=(1, 2), inwards=0.5)]
     """
 
     p: float = 0.5

@@ -23,7 +23,15 @@ from .task import Task
 
 
 class StageError(ShardfeedError):
-    """A stage raised an exception, which is this one's `__cause__`."""
+    """A stage raised an exception, which is this one's `__cause__`. The message names the stage and the sample.
+
+    Example:
+        >>> try:
+        ...     next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), sf.Map(lambda image: 1 / 0)])))
+        ... except sf.StageError as error:
+        ...     print(type(error.__cause__).__name__)
+        ZeroDivisionError
+    """
 
 
 class Stages:

@@ -18,13 +18,21 @@ from .iterables import steps_of
 
 @dataclass(frozen=True, eq=False)
 class CustomSampler:
-    """Steps that you choose. A row is a place in `data.index`, and steps may differ in length.
+    """Batches whose samples you choose. They get the same stages, workers, prefetching and resuming as any others.
 
-    `batches` is a list of lists of rows, a torch `BatchSampler`, or a function from the epoch to such lists. It is
-    read when an epoch starts, with the global generators seeded for that epoch, so that a state can resume it.
+    Args:
+        batches: Lists of rows of `data.index`, a torch `BatchSampler`, or a function from the epoch to such lists. The
+            lists may differ in length. It is read when each epoch starts. Python's, NumPy's and torch's global
+            generators are seeded for that epoch meanwhile, so that a state can resume it.
+        per_rank: By default each list is a global batch, which the ranks split evenly. With True each list is this
+            rank's alone, as from a `DistributedSampler`.
 
-    Each list is a global step, which the ranks split evenly. With `per_rank` it is this rank's alone, as from a
-    `DistributedSampler`.
+    Raises:
+        ShardfeedError: If `batches` is none of these. The loader raises it for a row that does not exist.
+
+    Example:
+        >>> [len(batch["key"]) for batch in sf.Loader(faces, sf.CustomSampler([[0, 5, 9, 2], [7, 1]]))]
+        [4, 2]
     """
 
     batches: Iterable[Any] | Callable[[int], Iterable[Any]] = field(repr=False)

@@ -21,12 +21,38 @@ from .scenes import Scenes
 @takes_any_collection
 @dataclass(frozen=True)
 class DynamicSampler:
-    """Each step has one number of `views` and one shape on all ranks, and as many scenes as `max_images` allows.
+    """Multi-view batches of scenes × views, as VGGT is trained.
 
-    Scenes are groups, or identities where there are none. Images are `size` wide, and `size` times an aspect high,
-    rounded down to a multiple of `patch`. An epoch draws each scene about once, or with `cover="samples"` as often
-    as it has frames for, or it has `batches` steps. With `train=False` every epoch is the same, shows each scene
-    once, and marks its padding in `batch["valid"]`. docs/sampling.md describes the other settings.
+    Each step draws a number of views and an aspect ratio, the same on all ranks, and holds as many scenes as fit. A
+    scene is a group of the release, or an identity if it has no groups.
+
+    Args:
+        max_images: The most images in each rank's batch.
+        views: The number of views of each scene, or a range (lowest, highest) to draw it from.
+        aspects: The images' height ÷ width, or a range to draw it from.
+        size: The images' width.
+        patch: The height is rounded down to a multiple of this.
+        view_weights: The odds of each number of views, from the lowest up. By default they are equal.
+        nearby: Draw the other views within `nearby` × views frames of the first, and not from the whole scene.
+        repeats: Whether a frame may come twice in a scene. With False, scenes that are too short are left out.
+        min_frames: Scenes with fewer frames are left out.
+        cover: An epoch draws each scene about once ("scenes"), or as often as it has frames for ("samples").
+        batches: The number of steps in an epoch, in place of what `cover` gives.
+        replacement: Draw each scene independently.
+        train: With False, every epoch is the same and shows each scene once. `batch["valid"]` is False for padding.
+        window: A size such as "2GB", for data that is larger than the cache. Samples are then drawn from a sliding
+            window of that many bytes, so that each byte is downloaded once an epoch.
+        streams: How many virtual ranks the epoch is planned for. The default is the number of
+            ranks. A state keeps it, and so resumes on another number of ranks. The limit on a
+            batch's size is for each of them.
+
+    Raises:
+        ShardfeedError: If a setting is out of range, or the views exceed `max_images`.
+
+    Example:
+        >>> sampler = sf.DynamicSampler(max_images=8, views=4, aspects=0.5, size=112)
+        >>> next(iter(sf.Loader(sf.Dataset("scenes/"), sampler, sf.multi_view_recipe())))["image"].shape
+        torch.Size([2, 4, 3, 56, 112])
     """
 
     max_images: int = 48

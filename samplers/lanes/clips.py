@@ -20,10 +20,31 @@ from .segments import Frames, Segments
 @takes_any_collection
 @dataclass(frozen=True)
 class ClipSampler:
-    """`clips` windows of `length` frames a rank, each from anywhere, in batches like those of `LaneSampler`.
+    """Random clips of recordings, in batches of the same shape as `LaneSampler`'s. No clip goes on in the next batch.
 
-    A clip ends at a labelled frame, and an epoch has one for each, or has `batches` steps. Without labels, a clip
-    is any full window, and an epoch has as many frames as the data. The other settings are those of `LaneSampler`.
+    A clip ends at a labelled frame. In a release without labels, it may lie anywhere.
+
+    Args:
+        clips: The clips in each rank's batch.
+        length: The consecutive frames of each clip.
+        batches: The number of steps in an epoch. By default an epoch has a clip for each labelled frame, or without
+            labels, as many frames as the data.
+        time_flip: The probability that a clip plays backwards, with its channels reversed.
+        flip_offset: Played backwards, frame i gets the labels of frame i + `flip_offset`. It is -1 for Gen1, and -2 for
+            Gen4.
+        keep_labels: For semi-supervised training: the share of labelled frames that keep their labels, up to 0.5, or
+            for each recording's name a list of them, counted from 0. The others' labels are delivered as
+            "withheld_boxes". A share is rounded to every n-th frame.
+        recordings: The share of the recordings to use. With 0.25 it is every fourth. Above 0.5 it is the first
+            ones.
+        labels: The field whose presence marks a frame as labelled.
+
+    Raises:
+        ShardfeedError: If a setting is out of range. The loader raises it if the release has no recordings.
+
+    Example:
+        >>> next(iter(sf.Loader(sf.Dataset("events/"), sf.ClipSampler(clips=3, length=5))))["frame"].shape
+        torch.Size([3, 5])
     """
 
     clips: int
@@ -52,7 +73,8 @@ class ClipSampler:
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
         if columns.mixture:
             raise ShardfeedError("ClipSampler takes no weights. Mix without them.")
-        frames, has_labels = Frames.of(columns, self.labels), f"{self.labels}_size" in columns
+        frames = Frames.of(columns, self.labels, withholds=self.keep_labels is not None)
+        has_labels = f"{self.labels}_size" in columns
         used = frames.of_some_recordings(self.recordings)
         keep = self._as_lanes().keep_labels
         shown = frames.labelled & used if keep is None else frames.keeping_labels(keep, columns, used)

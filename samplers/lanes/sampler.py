@@ -21,11 +21,38 @@ from .segments import Frames, Mask, Segments
 @takes_any_collection
 @dataclass(frozen=True)
 class LaneSampler:
-    """`lanes` windows of `length` frames a rank. Each lane goes on in the next batch where it stopped in this one.
+    """Batches for recurrent models: each place of the batch, a lane, goes on with its recording in the next batch.
 
-    For training, segments with a label in every window are shuffled over all ranks' lanes, about once an epoch.
-    With `train=False`, each window comes exactly once, and lanes that end early are padded. docs/lanes.md describes
-    the batch and the other settings.
+    Reset a lane's hidden state where `batch["is_first"]` is True.
+
+    Args:
+        lanes: The lanes on each rank, which is the batch size.
+        length: The consecutive frames that each lane has in a batch.
+        train: For training, recordings are cut into segments with a label in every batch, and those are shuffled over
+            all ranks' lanes. With False, each recording plays once from just before its first label, and lanes that end
+            early are padded.
+        time_flip: The probability that a segment plays backwards, with its channels reversed.
+        direction: "reversed" plays everything backwards. "both" adds a reversed copy of each segment, for test-time
+            augmentation.
+        flip_offset: Played backwards, frame i gets the labels of frame i + `flip_offset`. It is -1 for Gen1, and -2 for
+            Gen4.
+        keep_labels: For semi-supervised training: the share of labelled frames that keep their labels, up to 0.5, or
+            for each recording's name a list of them, counted from 0. The others' labels are delivered as
+            "withheld_boxes". A share is rounded to every n-th frame.
+        recordings: The share of the recordings to use. With 0.25 it is every fourth. Above 0.5 it is the first
+            ones.
+        pseudo_labelling: With `train=False`, also play the recordings that `recordings` leaves out, with all labels
+            withheld.
+        start_from_zero: Play whole recordings, unlabelled ones too. A release without labels always does.
+        labels: The field whose presence marks a frame as labelled.
+
+    Raises:
+        ShardfeedError: If a setting is out of range. The loader raises it if the release has no recordings.
+
+    Example:
+        >>> batch = next(iter(sf.Loader(sf.Dataset("events/"), sf.LaneSampler(lanes=2, length=5))))
+        >>> batch["events"].shape[:3], batch["is_first"].tolist()
+        (torch.Size([2, 5, 20]), [True, True])
     """
 
     lanes: int
@@ -73,7 +100,8 @@ class LaneSampler:
     def plan(self, columns: Columns, seed: int, epoch: int, world_size: int) -> Plan:
         if columns.mixture:
             raise ShardfeedError("LaneSampler plays every segment once, and so takes no weights. Mix without them.")
-        frames = Frames.of(columns, self.labels)
+        withholds = self.keep_labels is not None or self.pseudo_labelling
+        frames = Frames.of(columns, self.labels, withholds)
         chosen = frames.of_some_recordings(self.recordings)
         used = chosen | self.pseudo_labelling
         shown_labels = frames.labelled & chosen
@@ -100,7 +128,7 @@ class LaneSampler:
             length=self.length,
             offset=self.flip_offset,
             shown_labels=shown_labels,
-            withholds=self.keep_labels is not None or self.pseudo_labelling,
+            withholds=withholds,
         )
 
     def _segments(self, frames: Frames, used: Mask, from_zero: bool) -> tuple[Segments, Segments]:

@@ -1,5 +1,7 @@
 """Recordings, which of their labels count, and the segments that lanes play."""
 
+import functools
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardfeed.samplers.plan import Columns
 from shardfeed.samplers.randomness import Integers
-from shardfeed.shards.errors import ShardfeedError
+from shardfeed.shards.errors import ShardfeedError, listed
 
 Mask = NDArray[np.bool_]
 
@@ -44,7 +46,14 @@ class Frames:
     labelled: Mask
 
     @classmethod
-    def of(cls, columns: Columns, labels: str) -> "Frames":
+    def of(cls, columns: Columns, labels: str, withholds: bool) -> "Frames":
+        if labels != "boxes" and labels not in columns.kinds:
+            _warn_of_missing_labels(labels, listed(columns.kinds))
+        elif withholds and columns.kinds.get(labels, "boxes") != "boxes":
+            raise ShardfeedError(
+                f"Only boxes can be withheld, but labels={labels!r} is of the kind {columns.kinds[labels]}. Leave out "
+                'keep_labels and pseudo_labelling, and choose the frames with batch["frame"].'
+            )
         groups, positions = columns["group"], columns["position"]
         if loose := np.count_nonzero((groups < 0) | (positions < 0)):
             raise ShardfeedError(
@@ -59,7 +68,7 @@ class Frames:
         return cls(rows, positions, np.cumsum(new) - 1, np.cumsum(breaks) - 1, bounds, labelled)
 
     def of_some_recordings(self, share: float) -> Mask:
-        """The frames of that share of the recordings, evenly spaced."""
+        """The frames of that share of the recordings: every n-th, from the first on, as RVT takes them."""
         total = int(self.recordings[-1]) + 1
         if not (count := round(total * share)):
             raise ShardfeedError(f"recordings={share} keeps none of {total:,}. Raise it.")
@@ -105,3 +114,10 @@ class Frames:
         back_high = np.maximum.reduceat(np.where(shown, np.minimum(moved + length, end), 0), firsts)
         forwards = Segments(low, high, np.zeros(len(low), bool))
         return forwards, Segments(back_low, np.maximum(back_high, back_low), np.ones(len(low), bool))
+
+
+@functools.cache
+def _warn_of_missing_labels(labels: str, fields: str) -> None:
+    logging.getLogger("shardfeed").warning(
+        f"labels={labels!r} names no field, so no frame counts as labelled. The release has {fields}."
+    )

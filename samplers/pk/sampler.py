@@ -18,7 +18,7 @@ from shardfeed.samplers.streamed.survey import Survey
 from shardfeed.samplers.weights import checked_weights, weights_setting
 from shardfeed.samplers.window import SPREAD, NarrowWindowError, Windowing
 from shardfeed.shards.arguments import takes_any_collection
-from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer
+from shardfeed.shards.errors import ShardfeedError, check_choice, check_integer, counted
 from shardfeed.shards.system.sizes import format_size
 
 from .separate import separate
@@ -30,19 +30,35 @@ from .tuples import Pools
 @takes_any_collection
 @dataclass(frozen=True)
 class PKSampler:
-    """`p` identities a rank, each with `k` adjacent samples.
+    """P×K batches for metric learning: `p` identities on each rank, with `k` adjacent samples of each.
 
-    An epoch shows each identity once (`cover="identities"`) or each sample about once (`cover="samples"`).
-    No identity has two tuples in a global step; `distinct="rank"` asks that only of each rank's batch.
-    The fields named in `other_sample_for` show another sample of the same identity than the remaining fields.
-    Samples without an identity are left out.
+    An identity with fewer than `k` samples shows them all before one is repeated. Identities that do not fill a last
+    batch are skipped, different ones each epoch. Samples without an identity are left out, with a warning.
 
-    `spread_over` names a column, such as "camera", in which a tuple's samples should differ. `batches` sets the
-    epoch's length. `weights` sets how often each identity comes: a number for each label, or for each sample, of which
-    its identity gets the mean, or a column's name.
+    Args:
+        p: The identities in each rank's batch.
+        k: The samples of each identity. With a `window`, it may be at most half of the conversion's `run_length`.
+        cover: What an epoch shows: each identity once ("identities"), or each sample about once ("samples").
+        distinct: With "global", no identity comes twice in one step, on any ranks. "rank" only keeps each rank's
+            identities distinct, for sets with few classes.
+        other_sample_for: Fields that are taken from another sample of the same identity, such as "hr" beside "lr".
+        spread_over: A column, such as "camera", in which an identity's `k` samples should differ.
+        weights: How often each identity comes: a number for each label, a number for each sample, or a column's name.
+            An identity gets the mean of its samples' weights.
+        batches: The number of steps in an epoch, in place of what `cover` gives.
+        window: A size such as "2GB", for data that is larger than the cache. Samples are then drawn from a sliding
+            window of that many bytes, so that each byte is downloaded once an epoch.
+        streams: With a `window`: how many virtual ranks the epoch is planned for. The default is the number of
+            ranks. A state keeps it, and so resumes on another number of ranks.
 
-    With `window`, each of `streams` (by default one a rank) draws from a sliding set of blocks of that size, so that
-    data larger than the cache is fetched once an epoch. A tuple then comes from one stored run.
+    Raises:
+        ShardfeedError: If a setting is out of range. The loader raises it if there are too few identities for one
+            step.
+
+    Example:
+        >>> batch = next(iter(sf.Loader(faces, sf.PKSampler(p=8, k=4))))
+        >>> batch["label"].unique(return_counts=True)[1].tolist()
+        [4, 4, 4, 4, 4, 4, 4, 4]
     """
 
     p: int
@@ -220,8 +236,8 @@ class PKSampler:
         remedies = [f"lower p to {identities // ranks} or less"] if identities >= ranks else []
         if ranks > 1:
             remedies.append('pass distinct="rank" to let ranks share identities')
-        remedy = ", or ".join(remedies)
+        remedy = ", or ".join(remedies) or "give some of its identities a weight above 0"
         raise ShardfeedError(
-            f"p={self.p} on {world_size} rank{'s' * (world_size > 1)} needs {width:,} identities a step, but {name} "
+            f"p={self.p} on {counted(world_size, 'rank')} needs {width:,} identities a step, but {name} "
             f"has {identities:,}. {remedy[0].upper()}{remedy[1:]}."
         )

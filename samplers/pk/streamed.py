@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardfeed.samplers.counting import counting_within
+from shardfeed.samplers.counting import counting_within, places_of
 from shardfeed.samplers.plan import Columns, Layout, Step, Window
 from shardfeed.samplers.randomness import Integers, derive, permutation, stable_order, uniform
 from shardfeed.samplers.streamed.groups import Group, GroupedLine, joined
@@ -72,13 +72,12 @@ class StreamedTuples(StreamedPlan):
             int(survey.stretch_rows * tuples_a_row / self._batch) + 1,
             steps * shape.width * shape.k,
             window=self._window,
-            group_size=shape.k,
             field_rows=dict.fromkeys(shape.other_sample_for),  # the names alone; each step has its own rows
         )
 
     def step(self, number: int, rank: int, world_size: int) -> Step:
         k, width = self._shape.k, self._shape.width * self._shape.k
-        places = np.arange(rank * width // world_size, (rank + 1) * width // world_size)
+        places = places_of(rank, world_size, width)
         steps, streams = self.stretch(number), streams_of(rank, world_size, self._streams)
         stretch = self._kept((steps, streams), partial(self._stretch, steps, streams)).arrays
 

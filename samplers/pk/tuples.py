@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardfeed.samplers.counting import counting_within, counts_of
+from shardfeed.samplers.counting import counting_within, counts_of, starts_of
 from shardfeed.samplers.randomness import Integers, bits, narrowed, order_by, slices, stable_order
 
 
@@ -50,7 +50,7 @@ class Pools:
         if len(self.homes) == 0:
             return identities, numbers
         counts = self.tuples_of_identities()
-        overall = (np.cumsum(counts) - counts)[identities] + numbers % counts[identities]
+        overall = starts_of(counts)[identities] + numbers % counts[identities]
         pools, within = counting_within(self.tuples)
         return pools[overall], within[overall]
 
@@ -74,7 +74,7 @@ class Pools:
         k rows shows them all before one repeats. With `others`, each place gets another row of the same pool, from
         outside the tuple as far as the pool allows. With `vary`, a pool that is gone through again is cut elsewhere.
         """
-        starts, rows = np.cumsum(self.sizes) - self.sizes, np.empty((pools.size, self.k), shuffled.dtype)
+        starts, rows = starts_of(self.sizes), np.empty((pools.size, self.k), shuffled.dtype)
         for piece, _ in slices(pools.size):
             own = pools.reshape(-1, 1)[piece]
             sizes, places = self.sizes[own], numbers.reshape(-1, 1)[piece] * self.k + np.arange(self.k)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardfeed.samplers.counting import counting_within
+from shardfeed.samplers.counting import counting_within, starts_of
 from shardfeed.samplers.randomness import Integers, bits, derive, stable_order
 
 from .tuples import Pools
@@ -18,7 +18,7 @@ class Varied:
         turns = np.lexsort((bits(derive(key, "groups"), pairs), owners_of_groups))
         groups = np.argsort(turns)[groups]
         self._rows, self._sizes = shuffled[stable_order(groups)], np.bincount(groups)
-        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._starts = starts_of(self._sizes)
         self._owners, self._counts = owners_of_groups, np.bincount(owners_of_groups, minlength=len(pools.sizes))
 
     def covering(self, sources: Integers, numbers: Integers) -> Integers:
@@ -27,19 +27,17 @@ class Varied:
         sizes, tuples = pools.sizes[sources][..., None], pools.tuples[sources][..., None]
         places = (numbers[..., None] % tuples + np.arange(k) * tuples) * sizes // (tuples * k)
         laps = numbers[..., None] // tuples
-        return self._rows[(np.cumsum(pools.sizes) - pools.sizes)[sources][..., None] + (places + laps) % sizes]
+        return self._rows[starts_of(pools.sizes)[sources][..., None] + (places + laps) % sizes]
 
     def widest(self, sources: Integers, numbers: Integers) -> Integers:
         """Every tuple has as many values as it can, so rare values come more often than their share."""
         pools, k, slots = self._pools, self._pools.k, np.arange(self._pools.k)
-        counts, firsts = self._counts[sources][..., None], (np.cumsum(self._counts) - self._counts)[sources][..., None]
+        counts, firsts = self._counts[sources][..., None], starts_of(self._counts)[sources][..., None]
         drawn = numbers[..., None] * k + slots
         # With fewer values than k, each gives a row, then each that has another gives that, and so on.
         groups, depths = counting_within(self._sizes)
         rounds = np.lexsort((depths, self._owners[groups]))
-        chosen = rounds[
-            (np.cumsum(pools.sizes) - pools.sizes)[sources][..., None] + slots % pools.sizes[sources][..., None]
-        ]
+        chosen = rounds[starts_of(pools.sizes)[sources][..., None] + slots % pools.sizes[sources][..., None]]
         group = np.where(counts >= k, firsts + drawn % counts, groups[chosen])
         depth = np.where(counts >= k, drawn // counts, depths[chosen] + numbers[..., None])
         return self._rows[self._starts[group] + depth % self._sizes[group]]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardfeed.samplers.counting import places_of
 from shardfeed.samplers.plan import ByShard, Columns, Layout, Step
 
 from .plan import StreamedPlan
@@ -38,7 +39,7 @@ class StreamedSequence(StreamedPlan):
         start, end = number * self._width, min((number + 1) * self._width, self._last)
         if number == len(self) - 1:
             start, end = self._last, self._last + self._width if self._padded else self._count
-        places = np.arange(rank * (end - start) // world_size, (rank + 1) * (end - start) // world_size)
+        places = places_of(rank, world_size, end - start)
         rows = np.minimum(start + places, self._count - 1)
         return Step(rows, Layout(places, places), {"valid": start + places < self._count})
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from shardfeed.samplers.counting import places_of
 from shardfeed.samplers.plan import Layout, Step, Window
 from shardfeed.samplers.randomness import derive, uniform
 from shardfeed.samplers.window import SPREAD
@@ -40,7 +41,7 @@ class StreamedShuffle(StreamedPlan):
         )
 
     def step(self, number: int, rank: int, world_size: int) -> Step:
-        places = np.arange(rank * self._width // world_size, (rank + 1) * self._width // world_size)
+        places = places_of(rank, world_size, self._width)
         first = number * self._width
         extras = {} if self.valid_count is None else {"valid": first + places < self._count}
         if first + self._width > self._count:

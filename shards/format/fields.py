@@ -31,7 +31,19 @@ class Field:
 
 
 class Member(NamedTuple):
-    """One field of one sample, as it is stored."""
+    """One field of one sample, as it is stored: a file in a shard.
+
+    Args:
+        data: The file's bytes.
+        kind: What the field is, such as "image", "mask", "array", "text" or "json".
+        extension: The file's extension, without a dot.
+        dtype: For an array, NumPy's name for its type.
+        width: For a picture, its width.
+        height: For a picture, its height.
+
+    Example:
+        >>> caption = sf.Member(b"a cup of coffee", kind="text", extension="txt")
+    """
 
     data: bytes
     kind: str

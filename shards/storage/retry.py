@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardfeed.shards.errors import ShardfeedError, check_integer, check_number
+from shardfeed.shards.errors import ShardfeedError, check_integer, check_number, counted
 
 from .outage import Outage
 
@@ -28,7 +28,15 @@ _jitter = random.SystemRandom()  # leaves the user's random state alone, and dif
 
 
 class StorageError(ShardfeedError):
-    """A file could not be read or written."""
+    """A file could not be read or written: the storage refused the request, or failed for longer than `patience`.
+
+    Example:
+        >>> try:
+        ...     sf.convert("photos/", "faces_emore/train.rec/out")
+        ... except sf.StorageError:
+        ...     print("A file is in the way.")
+        A file is in the way.
+    """
 
 
 class MissingError(StorageError):
@@ -138,7 +146,7 @@ class Retry:
         _check_wanted()
         if failures >= (self.attempts or (_FEW_ATTEMPTS if fault.doubtful else math.inf)):
             remedy = ", or raise attempts= to ride out longer faults" if self.attempts else " and its settings"
-            spent = f"{failures} attempt{'s' * (failures > 1)}"
+            spent = counted(failures, "attempt")
         elif late:
             spent, remedy = f"{self.patience:g} s", ", or raise patience= to ride out longer faults"
         else:

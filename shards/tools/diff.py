@@ -58,7 +58,7 @@ def diff(first: Release, second: Release) -> dict[str, Any]:
         "columns": _apart(one.columns, other.columns),
         "shards": [len(one.shards), len(other.shards)],
         "identical_shards": len({shard.sha256 for shard in one.shards} & {shard.sha256 for shard in other.shards}),
-        "options": differences(*recipes) if recipes[0].keys() == recipes[1].keys() else "",
+        "options": differences(*recipes) if recipes[0].get("command") == recipes[1].get("command") else "",
     }
 
 

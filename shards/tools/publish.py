@@ -1,10 +1,12 @@
 """The files by which others find, cite and check a release. They change no shard, and not its id."""
 
+import glob
 import json
 import re
 from dataclasses import replace
 from typing import Any
 
+from shardfeed.shards.errors import counted
 from shardfeed.shards.format.manifest import (
     CARD,
     CROISSANT,
@@ -94,7 +96,9 @@ def _croissant(manifest: Manifest, facts: dict[str, str]) -> dict[str, Any]:
 
 def _card(manifest: Manifest, facts: dict[str, str], command: str) -> str:
     """With the header that the Hugging Face Hub reads."""
-    header = {"pretty_name": facts["name"], "license": facts["license"].lower(), "tags": ["webdataset"]}
+    header: dict[str, Any] = {"pretty_name": facts["name"], "license": facts["license"].lower(), "tags": ["webdataset"]}
+    # Without this, `load_dataset` goes by the commonest extension, and takes a small release's JSON files for its data.
+    header["configs"] = [{"config_name": "default", "data_files": [{"split": "train", "path": _patterns(manifest)}]}]
     rows = {name.capitalize(): _plain(facts[name]) for name in ("version", "license", "date", "url") if name in facts}
     rows |= {"Release id": manifest.release_id, "Derived from": ", ".join(manifest.made.get("parents", []))}
     rows["Fields"] = ", ".join(f"{_plain(name)} ({field.kind})" for name, field in manifest.fields.items())
@@ -115,10 +119,18 @@ def _card(manifest: Manifest, facts: dict[str, str], command: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _patterns(manifest: Manifest) -> list[str]:
+    """That match the shards. A release's own are all that its folder `shards` holds."""
+    if all(re.fullmatch(r"shards/\d+\.tar", shard.path) for shard in manifest.shards):
+        return ["shards/*.tar"]
+    return [shard.path if "://" in shard.path else glob.escape(shard.path) for shard in manifest.shards]
+
+
 def _sentence(manifest: Manifest) -> str:
     counts, size = manifest.counts, format_size(sum(shard.size for shard in manifest.shards))
-    identities = f" of {counts['identities']:,} identities" if counts["identities"] else ""
-    return f"{counts['samples']:,} samples{identities} in {len(manifest.shards):,} WebDataset shard(s), {size}."
+    identities = f" of {counted(counts['identities'], 'identity', 'identities')}" if counts["identities"] else ""
+    shards = counted(len(manifest.shards), "WebDataset shard")
+    return f"{counted(counts['samples'], 'sample')}{identities} in {shards}, {size}."
 
 
 def _plain(text: str) -> str:

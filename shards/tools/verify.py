@@ -23,7 +23,18 @@ _SPANS_AT_ONCE = 256
 
 
 class VerificationError(DataError):
-    """`problems` has a line for each damaged file, or each kind of difference. `keys` are all samples concerned."""
+    """`verify` has found damage, or a difference from the source.
+
+    Attributes:
+        problems: A line for each damaged file, or for each kind of difference.
+        keys: The keys of all samples concerned.
+
+    Example:
+        >>> try:
+        ...     checked = sf.verify("faces/")
+        ... except sf.VerificationError as error:
+        ...     print(error.problems, error.keys)
+    """
 
     def __init__(self, problems: list[str], keys: list[str], advice: str) -> None:
         super().__init__(problems, keys, advice)

@@ -9,6 +9,7 @@ import yaml
 
 import shardfeed as sf
 from tests.observe import command
+from tests.sources import face_set, jpeg, write_tar
 
 NAME = 'Faces: <b>"new"</b> | *2*'
 FACTS = ["--name", NAME, "--version", "1.2.0", "--licence", "CC-BY-4.0", "--citation", "@misc{faces,\n title={F}}"]
@@ -65,3 +66,17 @@ def test_a_readme_of_the_users_is_kept_and_ours_goes_with_its_release(published,
     for release in (own, published):
         sf.convert(faces_source, release, limit=3, overwrite=True)
     assert (own / "README.md").read_text() == "mine" and not list(published.glob("[RSc]*"))
+
+
+@pytest.mark.parametrize("adopted", [False, True])
+def test_load_dataset_takes_the_shards_of_a_small_release_and_not_its_json_files(adopted, tmp_path):
+    import datasets
+
+    if adopted:
+        write_tar(tmp_path / "out/part[1].tar", {f"{n}.jpg": jpeg(n) for n in range(5)})
+        sf.index(tmp_path / "out", tmp_path / "out", workers=0)
+    else:
+        sf.convert(face_set(tmp_path / "in", [2, 3]), tmp_path / "out", workers=0)
+    command("publish", tmp_path / "out", *FACTS)
+    rows = datasets.load_dataset(str(tmp_path / "out"), split="train", cache_dir=str(tmp_path / "cache"))
+    assert [row["jpg"].size for row in rows] == [(48, 48)] * 5

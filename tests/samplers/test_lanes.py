@@ -211,3 +211,11 @@ def test_what_cannot_be_played_is_reported(faces, tmp_path, caplog):
     sf.convert(tmp_path / "in", tmp_path / "out")
     assert len(visits(batches(sf.Dataset(tmp_path / "out")))) == 1 and "never shows 7 of 13" in caplog.text
     assert len(visits(batches(sf.Dataset(tmp_path / "out"), start_from_zero=True))) == 2
+
+
+@pytest.mark.parametrize("sampler", [sf.LaneSampler, sf.ClipSampler])
+def test_labels_that_cannot_be_withheld_are_refused_and_a_misspelt_field_is_warned_of(recordings, sampler, caplog):
+    with pytest.raises(sf.ShardfeedError, match="Only boxes can be withheld, but labels='events'"):
+        sf.Loader(recordings, sampler(2, 5, keep_labels=0.5, labels="events"))
+    sf.Loader(recordings, sampler(2, 5, labels=sampler.__name__))
+    assert caplog.text.count(f"labels='{sampler.__name__}' names no field") == 1

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,6 @@ from shardfeed.shards.storage.folder import FolderStore
 MAGIC_AT, MAGIC = 16, bytes.fromhex("dec0efbe")
 
 Item = tuple[bytes, memoryview]  # a key and its value, which is read from disk only if it is looked at
-Get = Callable[[bytes], bytes]
 
 
 class Database:

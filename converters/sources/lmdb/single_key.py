@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.sources import pickles
-from shardfeed.converters.sources.listing import Rows, as_text, in_natural_order, with_identities
+from shardfeed.converters.sources.listing import Rows, as_text, in_natural_order, valid_text, with_identities
 from shardfeed.converters.text import decoded, encoding_of
 from shardfeed.shards.codecs import images
 from shardfeed.shards.errors import DataError
@@ -156,5 +156,5 @@ def _as_labels(label: Any) -> list[Any]:
     labels = [as_text(each) if isinstance(each, bytes) else each for each in labels if each is not None]
     if not all(isinstance(each, float | str) or (isinstance(each, int) and abs(each) < 10**18) for each in labels):
         raise DataError("the label is neither numbers nor a name")
-    texts = (each.encode(errors="backslashreplace").decode() if isinstance(each, str) else each for each in labels)
+    texts = (valid_text(each) if isinstance(each, str) else each for each in labels)
     return [int(each) if isinstance(each, bool) else each for each in texts]

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from shardfeed.converters.source import Damage
+from shardfeed.converters.sources.listing import valid_text
 from shardfeed.shards.errors import ShardfeedError, quoted
 
 
@@ -48,7 +49,7 @@ def as_cell(value: Any) -> str | None:
     if value is None:
         return None
     text = tidy_cell(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text.encode(errors="backslashreplace").decode() or None
+    return valid_text(text) or None
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -12,7 +12,7 @@ from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Damage
 from shardfeed.converters.sources.json_columns import JsonColumns, field_at
 from shardfeed.converters.sources.json_values import parse_json
-from shardfeed.converters.sources.listing import Rows, as_text
+from shardfeed.converters.sources.listing import Rows, as_text, valid_text
 from shardfeed.converters.text import decoded
 from shardfeed.kinds.plain import Integer
 from shardfeed.shards.codecs import gzipped
@@ -170,4 +170,4 @@ def _as_identity(value: Any, asked: str) -> str | None:
     if isinstance(value, list | dict):
         raise DataError(f"its JSON field {asked!r} is neither a number nor a name")
     value = int(value) if isinstance(value, bool) or (isinstance(value, float) and value.is_integer()) else value
-    return None if value is None else str(value).encode(errors="backslashreplace").decode()
+    return None if value is None else valid_text(str(value))

@@ -10,7 +10,7 @@ import pytest
 import shardfeed as sf
 from shardfeed.cli import app
 from shardfeed.converters.derived import annotate as annotating, append as appending
-from tests.observe import by_source_key, column, command, files_of
+from tests.observe import by_source_key, column, command, files_of, stored_samples
 from tests.sources import face_set, jpeg, write_files, write_tar
 
 
@@ -151,3 +151,30 @@ def test_adopted_tars_are_linked_into_the_new_release(tmp_path):
 
 def test_every_command_is_a_function():
     assert {each.callback.__name__ for each in app.registered_commands} <= set(sf.__all__)
+
+
+def test_names_stay_with_their_samples_where_labels_are_in_another_order_than_identities(tmp_path):
+    for name, people in {"a": "50,60", "b": "7"}.items():
+        lines = [f"0.jpg,{person}" for person in people.split(",")]
+        write_files(tmp_path / name, {"0.jpg": jpeg(len(people)), "t.csv": "\n".join(["path,identity", *lines])})
+    sf.convert(tmp_path / "a/t.csv", tmp_path / "v1", labels="rank", workers=0)
+    sf.append(tmp_path / "v1", tmp_path / "b/t.csv", tmp_path / "v2", workers=0)
+    assert sf.Dataset(tmp_path / "v2").identities["label"].to_pylist() == [2, 0, 1]
+    page = sf.report(tmp_path / "v2")
+    assert all(f">identity {person}<br>1 sample<" in page for person in (7, 50, 60))
+
+    sf.merge({"x": tmp_path / "v2", "y": tmp_path / "v1"}, tmp_path / "both", workers=0)
+    named = {row["identity"]: row["name"] for row in sf.Dataset(tmp_path / "both").identities.to_pylist()}
+    assert named == {0: "x/50", 1: "x/60", 2: "x/7", 3: "y/50", 4: "y/60"}
+    for members in stored_samples(tmp_path / "both").values():
+        facts = json.loads(members["json"])
+        assert facts["identity_name"] == named[facts["identity"]]
+
+
+def test_append_takes_a_flag_that_is_converts_default_and_diff_names_an_option_that_one_side_lacks(first, tmp_path):
+    sf.convert(tmp_path / "in", tmp_path / "rough", encode="jpg", quality=30, workers=0)
+    for name, flags in {"same": [], "fine": ["--quality", 95]}.items():
+        command("append", tmp_path / "rough", tmp_path / "more", tmp_path / name, "--workers", 0, *flags)
+    assert "quality was 30 and is now 95" in sf.diff(tmp_path / "same", tmp_path / "fine")["options"]
+    sf.convert(tmp_path / "in", tmp_path / "named", pattern=r"(?P<shot>\d+)", workers=0)
+    assert "pattern was None" in sf.diff(first, tmp_path / "named")["options"]

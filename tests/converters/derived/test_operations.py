@@ -241,7 +241,7 @@ def test_a_source_key_of_different_samples_is_refused_and_what_is_removed_is_pri
     with pytest.raises(sf.ShardfeedError, match="'x' belongs to different samples.*--release-key"):
         derive("remove", tmp_path / "index", tmp_path / "out", "--source-key", "x")
     said = command("remove", tmp_path / "index", tmp_path / "out", "--key", "y", "--workers", 0)
-    assert "Removed 2 sample(s)" in said and "000000003  source key y  identity 8" in said
+    assert "Removed 2 samples" in said and "000000003  source key y  identity 8" in said
 
 
 @pytest.mark.parametrize("name", ["index", "convert", "remove", "rebuild"])

@@ -267,3 +267,11 @@ def test_reducing_while_decoding_stays_near_pillow(tmp_path, photo, moves):
     assert 0 < (full - reduced).abs().mean() < 1
     enlarged = [whole_batch(data, [sf.Decode(reduce=each), sf.Resize((700, 700))]) for each in (False, True)]
     assert_same_batches(enlarged[:1], enlarged[1:])
+
+
+def test_a_branch_that_mixes_delivers_its_own_soft_labels(faces):
+    views = sf.Branches({"plain": [], "mixed": [sf.MixUp(faces.num_classes)]})
+    batch = next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(), views], workers=0)))
+    assert batch["label"].shape == (8,) and "plain_label" not in batch
+    own, other = (batch["mixed_label"][range(8), labels] for labels in (batch["label"], batch["label"].flip(0)))
+    assert (batch["mixed_label"].count_nonzero(1) <= 2).all() and (own > 0).all() and (other > 0).all()
