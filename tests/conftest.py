@@ -44,6 +44,7 @@ def private_environment(tmp_path_factory):
         patch.setenv("HF_ENDPOINT", "http://127.0.0.1:9")
         patch.delenv("HF_TOKEN", raising=False)
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
+        patch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or it asks PyPI for its latest version
         yield
 
 

@@ -5,46 +5,33 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
+import sys
+from importlib import metadata
 
 import pytest
 
 import shardfeed as sf
-from tests.converters.sources.test_webdataset import write_shards
+from tests.manual import PAGES, ROOT, examples, write_sources
 from tests.observe import command
-from tests.recordings import LABELS, write_recording
-from tests.scenes import write_scenes
 from tests.servers import environment
-from tests.sources import face_set, jpeg, write_files, write_lmdb
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WITH_EXAMPLES = [page for page in PAGES if examples(page)]
 
 
-def examples(page):
-    return re.findall(r"(?<!<!-- not run -->\n)```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory, bucket):
-    folder = tmp_path_factory.mktemp("manual")
-    for name, side in {"faces_emore": 112, "low": 16, "high": 32}.items():
-        face_set(folder / name, [6 + n % 7 for n in range(40 if side == 112 else 4)], side)
-    sf.convert(folder / "faces_emore", folder / "faces")
+    folder = write_sources(tmp_path_factory.mktemp("manual"))
     bucket.upload(folder / "faces", "faces")
-    write_files(folder / "photos", {f"{n % 8}/{n}.jpg": jpeg(n, 100 + n % 3 * 30, 100) for n in range(80)})
-    write_files(folder / "clips", {f"{n % 2}/{n}.jpg": jpeg(n) for n in range(20)})
-    sizes = {f"{side}-{n:05d}": jpeg(n, side) for n in range(32) for side in (64, 128)}
-    write_lmdb(folder / "ffhq.lmdb", sizes | {"length": b"32"})
-    for number, (count, labels) in enumerate(LABELS):
-        write_recording(folder / f"gen1/train/rec{number}", number, count, labels)
-    write_scenes(folder / "co3d")
-    write_shards(folder / "old")
     return folder
 
 
+@pytest.mark.newest
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_the_examples_run(page, sources, bucket, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(sources, tmp_path / "here"))
     if page.name == "README.md":
@@ -65,16 +52,25 @@ def test_the_examples_run(page, sources, bucket, tmp_path, monkeypatch):
             loader.close()
 
 
-def test_every_public_name_is_documented_and_no_other():
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
+def test_a_page_names_every_install_that_its_examples_need(page):
+    required = {re.split("[<>=;]", line)[0] for line in metadata.requires("shardfeed") if "extra ==" not in line}
+    named = {word for line in re.findall("pip install ([^`\n]*)", page.read_text("utf-8")) for word in line.split()}
+    imported = {name for _, code in examples(page) for name in re.findall(r"(?m)^(?:import|from) (\w+)", code)}
+    assert imported <= {"shardfeed", *required, *named, *sys.stdlib_module_names}
+
+
+def test_the_pages_mention_every_public_name_and_no_other():
     used = {name for page in PAGES for name in re.findall(r"\bsf\.(\w+)", page.read_text("utf-8"))}
     assert used == {*sf.__all__, "wds"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert os.path.exists(target), path
         assert not anchor or anchor in [
-            h.lower().replace(",", "").replace(" ", "-") for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))
+            re.sub("[,'()×]", "", h.lower()).replace(" ", "-")
+            for h in re.findall("(?m)^#+ (.*)", target.read_text("utf-8"))
         ]
