@@ -42,7 +42,8 @@ def write_sources(folder):
             write_recording(folder / f"gen1/{split}/rec{number}", number, count, labels)
     (folder / "co3d-lists").mkdir()
     for path in write_scenes(folder / "co3d").glob("*.jgz"):
-        shutil.copy(path, folder / "co3d-lists")
-    write_captioned_shards(folder / "cc")
+        for split in ("train", "test"):
+            shutil.copy(path, folder / "co3d-lists" / path.name.replace("train", split))
+    write_captioned_shards(folder / "cc", side=80)
     write_shards(folder / "old")
     return folder

@@ -155,14 +155,14 @@ class Listed:
         return (sf.Sample(self.samples[int(entry["source_key"])]) for entry in entries)
 
 
-def write_captioned_shards(folder, shards=3, each=16):
+def write_captioned_shards(folder, shards=3, each=16, side=40):
     """As img2dataset writes them. Sample n has the score n % 10, and no `punsafe` if n is odd."""
     for shard in range(shards):
         members = {}
         for n in range(shard * each, (shard + 1) * each):
-            facts = {"key": f"{n:09d}", "aesthetic": n % 10 + 0.5 * (n % 2), "width": 40 + n, "exif": {"iso": 100}}
+            facts = {"key": f"{n:09d}", "aesthetic": n % 10 + 0.5 * (n % 2), "width": side + n, "exif": {"iso": 100}}
             facts |= {} if n % 2 else {"punsafe": 0.25}
-            members |= {f"{n:09d}.jpg": jpeg(n, 40 + n, 40), f"{n:09d}.json": json.dumps(facts)}
+            members |= {f"{n:09d}.jpg": jpeg(n, side + n, side), f"{n:09d}.json": json.dumps(facts)}
             members[f"{n:09d}.txt"] = f"a cup of coffee, number {n}"
         write_tar(folder / f"{shard:05d}.tar", members)
     return folder

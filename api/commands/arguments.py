@@ -97,8 +97,9 @@ def numbers(flag: str, text: str | None) -> list[int] | None:
 
 
 def show_made(made: "Converted", as_json: bool) -> None:
+    identities = f" of {counted(made.identities, 'identity', 'identities')}" if made.identities else ""
     lines = [
-        f"The release has {counted(made.samples, 'sample')} of {counted(made.identities, 'identity', 'identities')} "
+        f"The release has {counted(made.samples, 'sample')}{identities} "
         f"in {counted(made.shards, 'shard')}, {format_size(made.size)}.",
         *([f"It leaves out {counted(made.skipped, 'bad record')}, listed in skipped.jsonl."] if made.skipped else []),
         f"Its id is {made.release_id}.",

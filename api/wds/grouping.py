@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar
 
@@ -42,11 +43,7 @@ def group_pk(
         >>> len(next(iter(samples.compose(sf.wds.group_pk(p=8, k=4)))))
         32
     """
-
-    def describe(sample: Sample) -> dict[str, Any]:
-        return {"label": _required(sample, identity_of(sample, identity), "identity")}
-
-    return Grouping("group_pk", PKSampler(p, k, "samples"), describe, buffer, seed)
+    return Grouping("group_pk", PKSampler(p, k, "samples"), partial(_identity, identity), buffer, seed)
 
 
 def bucket(max_pixels: int, *, buffer: int | str = "256MB", seed: int = 0, **options: Any) -> "Grouping":
@@ -67,11 +64,7 @@ def bucket(max_pixels: int, *, buffer: int | str = "256MB", seed: int = 0, **opt
         True
     """
     sampler = BucketSampler(max_pixels, **options)
-
-    def describe(sample: Sample) -> dict[str, Any]:
-        image = _required(sample, members(sample).get(sampler.field), "field")[1]
-        return dict(zip((f"{sampler.field}_height", f"{sampler.field}_width"), size_of(sample, image), strict=True))
-
+    describe = partial(_size, sampler.field)
     # Until the stream ends, a bucket that cannot fill a step waits for more.
     return Grouping("bucket", replace(sampler, drop_last=True), describe, buffer, seed, last=sampler)
 
@@ -97,13 +90,23 @@ def dynamic_batch(
         >>> len(next(iter(samples.compose(sf.wds.dynamic_batch(8, views=4)))))
         8
     """
-
-    def describe(sample: Sample) -> dict[str, Any]:
-        owner = value_of(sample, scene or "group")
-        return {"group": _required(sample, identity_of(sample, scene) if owner is None else owner, "scene")}
-
     sampler = DynamicSampler(max_images, **{"cover": "samples", **options})
-    return Grouping("dynamic_batch", sampler, describe, buffer, seed)
+    return Grouping("dynamic_batch", sampler, partial(_scene, scene), buffer, seed)
+
+
+# What each sampler needs to know of a sample. These are no closures, since workers that are not forked get a pickle.
+def _identity(identity: Getter | None, sample: Sample) -> dict[str, Any]:
+    return {"label": _required(sample, identity_of(sample, identity), "identity")}
+
+
+def _size(field: str, sample: Sample) -> dict[str, Any]:
+    height, width = size_of(sample, _required(sample, members(sample).get(field), "field")[1])
+    return {f"{field}_height": height, f"{field}_width": width}
+
+
+def _scene(scene: Getter | None, sample: Sample) -> dict[str, Any]:
+    owner = value_of(sample, scene or "group")
+    return {"group": _required(sample, identity_of(sample, scene) if owner is None else owner, "scene")}
 
 
 @dataclass

@@ -34,7 +34,8 @@ class Decode:
             That is faster for large photographs, and changes the pixels by less than 1 level of 255 on average.
 
     Raises:
-        ShardfeedError: If the release has no such field or resolution, or a sample lacks a field.
+        ShardfeedError: If the release has no such field or resolution, or a sample lacks an image or an array. A
+            missing text is None.
 
     Example:
         >>> next(iter(sf.Loader(faces, sf.ShuffleSampler(8), [sf.Decode(rename={"image": "x"})])))["x"].dtype

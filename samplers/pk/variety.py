@@ -27,7 +27,7 @@ class Varied:
         sizes, tuples = pools.sizes[sources][..., None], pools.tuples[sources][..., None]
         places = (numbers[..., None] % tuples + np.arange(k) * tuples) * sizes // (tuples * k)
         laps = numbers[..., None] // tuples
-        return self._rows[starts_of(pools.sizes)[sources][..., None] + (places + laps) % sizes]
+        return np.asarray(self._rows[starts_of(pools.sizes)[sources][..., None] + (places + laps) % sizes])
 
     def widest(self, sources: Integers, numbers: Integers) -> Integers:
         """Every tuple has as many values as it can, so rare values come more often than their share."""
@@ -40,4 +40,4 @@ class Varied:
         chosen = rounds[starts_of(pools.sizes)[sources][..., None] + slots % pools.sizes[sources][..., None]]
         group = np.where(counts >= k, firsts + drawn % counts, groups[chosen])
         depth = np.where(counts >= k, drawn // counts, depths[chosen] + numbers[..., None])
-        return self._rows[self._starts[group] + depth % self._sizes[group]]
+        return np.asarray(self._rows[self._starts[group] + depth % self._sizes[group]])

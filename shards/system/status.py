@@ -1,5 +1,6 @@
 """What a child process is doing, as its parent can see without asking it."""
 
+import ctypes
 import json
 import os
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _BOARD_BYTES = 2048
+_CLOSE_ON_EXEC = 1
 
 
 class Activity(NamedTuple):
@@ -46,7 +48,9 @@ def read_status(board: int, process: int) -> Status:
 
 
 def anonymous_file(name: str) -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create(f"shardfeed-{name}")
+    """In memory on Linux. The call goes through libc, because conda's Python is built without `os.memfd_create`."""
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (descriptor := int(create(f"shardfeed-{name}".encode(), _CLOSE_ON_EXEC))) >= 0:
+        return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())

@@ -42,7 +42,8 @@ def test_a_process_says_once_that_it_runs_without_the_c(faces_path):
 
 
 def test_nothing_needs_the_calls_that_macos_lacks(faces_source, tmp_path):
-    lacking = "import os, socket\ndel os.memfd_create, os.sched_getaffinity, os.posix_fadvise, socket.MSG_NOSIGNAL"
+    lacking = "import ctypes, os, socket\ndel os.sched_getaffinity, os.posix_fadvise, socket.MSG_NOSIGNAL\n"
+    lacking += "ctypes.CDLL.memfd_create = ctypes.CDLL.malloc_trim = None"
     variables = os.environ | {"PYTHONPATH": str(write_files(tmp_path / "site", {"sitecustomize.py": lacking}))}
     made = json.loads(shardfeed("convert", faces_source, tmp_path / "out", "--json", env=variables).stdout)
     assert python("-c", TWO_LOADERS, tmp_path / "out", env=variables).stdout.split() == [str(made["samples"] // 64)] * 2

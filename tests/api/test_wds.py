@@ -1,6 +1,7 @@
 """Our stages in stock webdataset's pipelines."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -133,3 +134,10 @@ def test_a_handler_decides_what_a_bad_sample_leads_to(tmp_path):
     for options in ({}, {"handler": wds.reraise_exception}):
         with pytest.raises(sf.ShardfeedError, match="sample 2"):
             staged(tar, pairs, **options)
+
+
+def test_the_stages_can_be_pickled_for_workers_that_are_not_forked(faces):
+    for grouping in (sf.wds.group_pk(4, 2), sf.wds.bucket(6000, sizes=32), sf.wds.dynamic_batch(8, views=2, size=28)):
+        samples = pipeline(faces, grouping, sf.wds.stages([sf.Decode(), sf.RandomFlip()]))
+        copy = pickle.loads(pickle.dumps(samples))
+        assert torch.equal(next(iter(copy))["image"], next(iter(samples))["image"])

@@ -1,6 +1,7 @@
 """What every sampler promises, checked on delivered batches, pixels included."""
 
 import json
+from importlib.metadata import version
 from itertools import islice
 
 import numpy as np
@@ -19,6 +20,15 @@ DYNAMIC = {"max_images": 8, "views": (2, 4), "size": 28, "patch": 7, "streams": 
 BUCKETS = {"max_pixels": 6000, "sizes": (24, 40), "aspects": (1, 1.5), "multiple": 4, "max_crop": 0.2, "streams": 4}
 
 # The fixture with the data, the sampler for a number of ranks, and the stages.
+
+
+def m_per_class(labels):
+    """From pytorch-metric-learning 3 on, its sampler makes the batches itself."""
+    if version("pytorch-metric-learning").startswith("2."):
+        return BatchSampler(MPerClassSampler(labels, 2, 8, 32), 8, True)
+    return MPerClassSampler(labels, 2, 8, 4)
+
+
 CASES = {
     "pk": ("faces", lambda ranks: sf.PKSampler(4 // ranks, 3), FACES),
     "pk samples": ("faces", lambda ranks: sf.PKSampler(8 // ranks, 4, "samples"), FACES),
@@ -54,11 +64,7 @@ CASES = {
     "own lists": ("faces", lambda ranks: [[5, 1, 9, 5], list(range(20, 32)), [3, 2, 1, 0]], FACES),
     "own function": ("faces", lambda ranks: lambda epoch: [np.random.choice(90, 4 * n) for n in (1, 3, 2)], FACES),
     "torch's": ("faces", lambda ranks: BatchSampler(RandomSampler(range(40)), 8, drop_last=True), FACES),
-    "metric learning's": (
-        "faces",
-        lambda ranks: BatchSampler(MPerClassSampler(np.arange(90) % 9, 2, 8, 32), 8, True),
-        FACES,
-    ),
+    "metric learning's": ("faces", lambda ranks: m_per_class(np.arange(90) % 9), FACES),
     "sequential": ("faces", lambda ranks: sf.SequentialSampler(32 // ranks), FACES),
 }
 UNSHUFFLED = ("sequential", "short last batch", "lanes, evaluation", "own lists")
