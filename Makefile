@@ -17,8 +17,8 @@ demo: linked
 test: lint s3-server azure-server
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# Every requirement at the lowest version that setup.cfg allows. Left out is what needs newer ones: Hugging Face's
-# packages, and the manual, whose examples use them.
+# Every requirement at the lowest version that setup.cfg allows. Left out are the tests that are marked `newest`,
+# such as those with Hugging Face's packages.
 test-oldest: .venv-oldest/dependencies s3-server azure-server
 	.venv-oldest/bin/pip install --no-deps --force-reinstall . $(QUIETLY)
 	PATH="$(abspath .venv-oldest/bin):$$PATH" .venv-oldest/bin/pytest --numprocesses 2 --dist loadfile -m 'not newest'

@@ -272,10 +272,7 @@ def field_names(fields: Fields, default: Sequence[str]) -> list[str]:
 
 def _is_compiling() -> bool:
     """torch.compile cannot follow a look at frames or ids. Workers have no torch."""
-    if "torch" not in sys.modules:
-        return False
-    torch = sys.modules["torch"]
-    return bool((torch.compiler if hasattr(torch.compiler, "is_compiling") else torch._utils).is_compiling())  # or 2.2
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
 
 
 def _map_tensors(change: Callable[[Any], Any], value: Any, tensor: type) -> Any:

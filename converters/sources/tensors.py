@@ -16,7 +16,7 @@ from shardfeed.converters.options import Reading
 from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch, unreadable
 from shardfeed.shards.codecs import arrays
-from shardfeed.shards.errors import DataError
+from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.format.fields import RESERVED, Member
 from shardfeed.shards.system.sizes import check_unpacked
 
@@ -82,6 +82,11 @@ def _load(path: Path) -> tuple[int, dict[str, Any], dict[str, Any]]:
     """The number of rows, the tensors, and all else."""
     import torch
 
+    if torch.__version__ < "2.6":  # torch's own type of text, which compares as a version
+        raise ShardfeedError(
+            f"torch {torch.__version__} can be made to run code from a .pth file, even with weights_only "
+            "(CVE-2025-32434). Convert these files with torch 2.6 or later. The release then loads with any."
+        )
     try:
         content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
         leaves = list(_leaves(content, ""))

@@ -97,7 +97,7 @@ def turn_hue(image: Array, turns: float) -> Array:
     circle = 6 * chroma
     hue = np.where(top == green, 2 * chroma + blue - red, 4 * chroma + red - green)
     hue = np.where(top == red, green - blue + circle * (green < blue), hue)
-    hue += ((circle * np.int32(steps) + 32768) >> 16).astype(np.int16)
+    hue += ((circle.astype(np.int32) * steps + 32768) >> 16).astype(np.int16)
     hue -= circle * (hue >= circle)
     distances = (np.abs(hue - own * chroma) for own in (0, 2, 4))
     drops = (np.minimum(np.maximum(np.minimum(each, circle - each) - chroma, 0), chroma) for each in distances)

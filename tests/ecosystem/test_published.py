@@ -28,6 +28,7 @@ def test_sha256sum_checks_every_file_of_a_copy(published, faces, tmp_path):
     assert sf.verify(tmp_path / "copy").release_id == faces.release_id
 
 
+@pytest.mark.newest
 def test_wids_reads_any_sample(published, faces, tmp_path):
     import wids
 
@@ -40,6 +41,7 @@ def test_wids_reads_any_sample(published, faces, tmp_path):
         assert np.array_equal(theirs[row][".jpg"], faces[row]["image"].permute(1, 2, 0))
 
 
+@pytest.mark.newest
 def test_mlcroissant_validates_the_metadata_and_reads_the_index(published, faces):
     import mlcroissant
 
@@ -69,6 +71,7 @@ def test_a_readme_of_the_users_is_kept_and_ours_goes_with_its_release(published,
 
 
 @pytest.mark.parametrize("adopted", [False, True])
+@pytest.mark.newest
 def test_load_dataset_takes_the_shards_of_a_small_release_and_not_its_json_files(adopted, tmp_path):
     import datasets
 

@@ -60,6 +60,7 @@ def test_webdataset_reads_mixed_codecs_by_alternatives(mixed):
     assert_as_in_the_source(list(samples.to_tuple("jpg;png;webp", "json")), mixed)
 
 
+@pytest.mark.newest
 def test_both_read_several_image_fields(datasets, pairs, tmp_path):
     release = pairs._view.release.store.root
     for reader in (webdataset.WebDataset(shards(release), shardshuffle=False).decode("pil"), load(datasets, release)):
@@ -68,6 +69,7 @@ def test_both_read_several_image_fields(datasets, pairs, tmp_path):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.newest
 def test_hugging_face_reads_every_sample(datasets, faces_path, streaming):
     found, stored = list(load(datasets, faces_path, streaming=streaming)), stored_samples(faces_path)
     assert [sample["__key__"] for sample in found] == list(stored)
@@ -76,6 +78,7 @@ def test_hugging_face_reads_every_sample(datasets, faces_path, streaming):
         assert np.array_equal(sample["jpg"], pillow_pixels(members["jpg"]))
 
 
+@pytest.mark.newest
 def test_hugging_face_reads_mixed_codecs_when_given_the_features(datasets, mixed):
     codecs = ["jpg", "png", "webp"]
     features = datasets.Features({codec: datasets.Image() for codec in codecs} | {"json": datasets.Json()})
@@ -84,6 +87,7 @@ def test_hugging_face_reads_mixed_codecs_when_given_the_features(datasets, mixed
     assert_as_in_the_source([(s["jpg"] or s["png"] or s["webp"], s["json"]) for s in samples], mixed)
 
 
+@pytest.mark.newest
 def test_hugging_face_reads_mixed_codecs_once_they_are_encoded_alike(datasets, mixed):
     samples = load(datasets, mixed / "uniform")
     assert_as_in_the_source([(sample["png"], sample["json"]) for sample in samples], mixed)

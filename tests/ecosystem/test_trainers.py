@@ -8,6 +8,8 @@ import pytest
 import shardfeed as sf
 from tests.observe import python, torchrun
 
+pytestmark = pytest.mark.newest
+
 
 @pytest.fixture(scope="module")
 def ranks(faces_path, tmp_path_factory):

@@ -123,6 +123,7 @@ def test_the_step_survives_frameworks_that_rebuild_the_dict(faces):
     assert sf.Batch(image=1, key=2).epoch == 0
 
 
+@pytest.mark.newest  # an old torch.compile follows no subclass of dict
 def test_a_compiled_function_can_go_through_a_batch(faces):
     def total(batch):
         return sum(batch.detach()[name].sum() for name in batch if name != "key")

@@ -60,7 +60,7 @@ def once_writing(monkeypatch, change):
     monkeypatch.setattr(ShardTask, "write", changed_first)
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.newest] * (n == "tensors")) for n in SOURCES])
 def test_a_replaced_file_stops_the_conversion_and_a_second_run_finishes_it(tmp_path, monkeypatch, name):
     make, pattern = SOURCES[name]
     source, path = make(tmp_path / "in"), next((tmp_path / "in").glob(pattern))

@@ -6,6 +6,8 @@ import shardfeed as sf
 from tests.observe import by_source_key, column
 from tests.sources import jpeg
 
+pytestmark = pytest.mark.newest
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -37,6 +37,7 @@ def test_mistakes_with_scenes_are_explained(tmp_path):
         sf.convert(tmp_path / "lists/*_test.jgz", tmp_path / "out", image_root=source)
 
 
+@pytest.mark.newest
 def test_batched_tensors_become_array_fields(tmp_path):
     (tmp_path / "in").mkdir()
     latents, pictures = torch.randn(12, 4, 2).bfloat16(), torch.rand(12, 3, 5, 5)
@@ -53,6 +54,7 @@ def test_batched_tensors_become_array_fields(tmp_path):
     assert [(each["seed"], each["prompts"]) for each in batch["json"]] == [(7, letter) for letter in "abcdefghijkl"]
 
 
+@pytest.mark.newest
 def test_a_pth_file_runs_no_code_and_uneven_ones_are_named(tmp_path):
     class Maker:
         def __reduce__(self):
@@ -64,3 +66,11 @@ def test_a_pth_file_runs_no_code_and_uneven_ones_are_named(tmp_path):
     with pytest.raises(sf.ShardfeedError, match=r"(?s)b.pth: .*weights_only.*c.pth: .*x \[2\], y \[3\]"):
         sf.convert(tmp_path / "in", tmp_path / "out")
     assert not (tmp_path / "made").exists()
+
+
+def test_a_torch_whose_weights_only_is_unsafe_loads_no_file(tmp_path, monkeypatch):
+    torch.save({"latent": torch.zeros(2, 3)}, tmp_path / "0.pth")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.5.1+cu121"))
+    monkeypatch.delattr(torch, "load")
+    with pytest.raises(sf.ShardfeedError, match="Convert these files with torch 2.6 or later"):
+        sf.convert(tmp_path / "0.pth", tmp_path / "out", workers=0)
