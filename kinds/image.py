@@ -12,13 +12,15 @@ from .kind import Array, Move, Picture, Size, Stack
 class Image(Picture):
     name, extensions = "image", images.EXTENSIONS
     precedence, lazy, needs_example, fits_any_size, from_images = 0, True, False, True, True
-    decode_part = staticmethod(images.decode_part)
 
     def unpacked_size(self, data: bytes) -> int:
         return len(data)  # its pixels have a limit of their own
 
     def decode(self, data: bytes, limit: int) -> Array:
         return images.decode(data)
+
+    def decode_part(self, data: bytes, size: Size, part: tuple[int, ...], shrink: int = 1) -> Array | None:
+        return images.decode_part(data, size, part, shrink)
 
     def move(self, value: Array, move: Move, size: Size) -> Array:
         return move.image(value)

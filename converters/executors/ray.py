@@ -5,7 +5,7 @@ import pickle
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from shardfeed.shards.errors import ShardfeedError
@@ -72,8 +72,7 @@ def _run(ray: Any, jobs: Jobs[T], workers: int | None) -> Iterator[tuple[int, T]
                 yield number, answer
     finally:
         for reference in running:
-            with suppress(TypeError):  # from an older Ray, for a task that it has forgotten
-                ray.cancel(reference, force=True)
+            ray.cancel(reference, force=True)
 
 
 def _do(job: bytes) -> Any:

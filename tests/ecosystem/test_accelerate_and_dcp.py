@@ -44,6 +44,7 @@ def test_a_distributed_checkpoint_of_two_ranks_resumes_on_two_or_one(job, faces)
     assert side_by_side(rank["resumed by dcp"] for rank in ranks) == rest == [marks(batch) for batch in alone]
 
 
+@pytest.mark.newest  # an old async_save needs a process group
 @pytest.mark.parametrize("step", [0, 2, STEPS])
 def test_an_asynchronous_save_holds_the_step_at_which_it_began(faces, tmp_path, step):
     original, resumed = loader(faces), loader(faces)

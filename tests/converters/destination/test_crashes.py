@@ -78,6 +78,7 @@ def test_a_run_killed_three_times_ends_as_one_that_was_not(faces_source, faces_p
     assert files() == files_of(faces_path)
 
 
+@pytest.mark.newest  # an old Ray may attach the driver to the node that is to die
 def test_a_ray_cluster_gives_the_same_though_a_worker_and_a_node_die(
     faces_source, faces_path, tmp_path, bucket, prefix
 ):
