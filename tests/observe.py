@@ -93,7 +93,8 @@ def torchrun(ranks, *arguments):
 
 def children(part="shardfeed"):
     """This process's children that have `part` in their command."""
-    return {child for child in psutil.Process().children() if part in " ".join(child.cmdline())}
+    commands = {child: child.as_dict(["cmdline"])["cmdline"] for child in psutil.Process().children()}  # None if dead
+    return {child for child, words in commands.items() if part in " ".join(words or ())}
 
 
 def eventually(condition, seconds=30):
