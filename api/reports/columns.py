@@ -19,12 +19,14 @@ def summarise_column(column: pa.ChunkedArray) -> dict[str, Any]:
     distinct = pc.count_distinct(values).as_py() if len(values) else 0
     extremes = pc.min_max(values).as_py() if numeric else {}
     counts = _by_range(values.to_numpy()) if numeric and distinct > _BARS else _by_value(values, in_order=numeric)
+    if not numeric and distinct == len(values) > _BARS:  # such as URLs
+        counts = []
     return {"samples": len(values), "missing": column.null_count, "distinct": distinct, **extremes, "counts": counts}
 
 
 def column_in_words(summary: dict[str, Any]) -> str:
     parts = [counted(summary["distinct"], "distinct value")]
-    if "min" in summary:
+    if "min" in summary and summary["distinct"] > 1:
         parts.append(f"from {_number(summary['min'])} to {_number(summary['max'])}")
     if summary["missing"]:
         parts.append(f"missing in {counted(summary['missing'], 'sample')}")
