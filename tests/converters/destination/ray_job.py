@@ -71,7 +71,10 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must 
         made["copy"] = sf.copy(f"{out}/release", notes / "copy", **on_ray)
         made["subset"] = sf.subset(f"{out}/release", f"{out}/subset", min_samples=5, **on_ray)
         ids = {command: result.release_id for command, result in made.items()}
-        (notes / "result").write_text(json.dumps(ids | {"alive": sum(node["Alive"] for node in ray.nodes())}))
+        deadline = time.monotonic() + 60  # the cluster may notice the death only after all the work is done
+        while (alive := sum(node["Alive"] for node in ray.nodes())) > 2 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        (notes / "result").write_text(json.dumps(ids | {"alive": alive}))
     finally:
         ray.shutdown()
         cluster.shutdown()
