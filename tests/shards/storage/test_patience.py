@@ -6,7 +6,7 @@ import time
 import pytest
 
 import shardfeed as sf
-from shardfeed.shards.storage import outage
+from shardfeed.shards.storage import outage, retry
 from shardfeed.shards.storage.locations import open_store
 from shardfeed.shards.storage.retry import Retry
 from tests.observe import assert_same_batches
@@ -20,7 +20,7 @@ SPANS = [("data", 10_000 * number, 10) for number in range(100)]
 def store_with(request, bucket, proxy):
     bucket.write("public/patience/data", DATA)
     start = "s3://bucket" if request.param == "s3" else f"http://127.0.0.1:{proxy.port}/bucket"
-    return lambda **retry: open_store(f"{start}/public/patience", proxy.options, Retry(**retry))
+    return lambda **settings: open_store(f"{start}/public/patience", proxy.options, Retry(**settings))
 
 
 def fail_for(proxy, seconds, fault="503"):
@@ -52,7 +52,9 @@ def test_one_budget_covers_all_requests(store_with, proxy):
     assert 0.3 < times[-1] - times[0] < 10
 
 
-def test_retry_after_is_honoured(store_with, proxy):
+def test_retry_after_is_honoured(store_with, proxy, monkeypatch):
+    # S3's header is read only after a second of faults. A long backoff could pass from before that to after the outage.
+    monkeypatch.setattr(retry, "_LONGEST_DELAY", 0.05)
     proxy.headers, times = {"Retry-After": "2"}, fail_for(proxy, 1.9, "429")
     assert store_with(delay=0.001).read_spans(SPANS[:1]) == [DATA[:10]]
     assert times[-1] - times[-2] >= 1.9
