@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -59,10 +59,16 @@ Attempts = Annotated[
 ]
 
 
-def opened(release: str, storage: list[str] | None, shards: str | None = None) -> "Release":
+def keywords(arguments: dict[str, Any], but: str = "") -> dict[str, Any]:
+    """From a command's `locals()` to the keywords of the function behind it."""
+    same = {name: value for name, value in arguments.items() if name not in ("storage", "as_json", but)}
+    return same | {"storage_options": storage_options(arguments["storage"])}
+
+
+def opened(release: str, storage: list[str] | None) -> "Release":
     from shardfeed.shards.opening import open_release
 
-    return open_release(release, storage_options(storage), shards=shards)
+    return open_release(release, storage_options(storage))
 
 
 def named_sources(arguments: list[str]) -> str | dict[str, str]:

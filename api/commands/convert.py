@@ -1,6 +1,7 @@
 """The commands that make a release of other data."""
 
 import inspect
+import logging
 from typing import Annotated, Any, Literal
 
 import typer
@@ -32,13 +33,15 @@ from .arguments import (
     RunLength,
     StorageOption,
     Workers,
+    keywords,
     kinds,
     named_sources,
     numbers,
-    opened,
     show_made,
     storage_options,
 )
+
+_log = logging.getLogger("shardfeed")
 
 
 def convert(
@@ -104,11 +107,11 @@ def convert(
       shardfeed convert photos/ out/ --resize 64,128,256 --square --on-error skip
       shardfeed convert 'old/train-{0000..0127}.tar.gz' out/ --identity-from person
     """
-    same = {name: value for name, value in locals().items() if name not in ("sources", "storage", "as_json")}
+    same = keywords(locals(), but="sources")
     start_arrow_without_pandas()
     from shardfeed.converters.convert import convert
 
-    made = convert(named_sources(sources), **_parsed(same), storage_options=storage_options(storage), progress=True)
+    made = convert(named_sources(sources), **_parsed(same), progress=True)
     show_made(made, as_json)
 
 
@@ -184,16 +187,32 @@ def index(
       shardfeed index 'https://host/cc/{00000..01242}.tar' cc-index/ --columns aesthetic,width
       shardfeed index faces/
     """
-    same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
+    same = keywords(locals())
+    same |= {"kind": kinds(kind) or None}
     from shardfeed.converters.executors.choice import Workplace
     from shardfeed.converters.index.adopt import index
     from shardfeed.converters.index.rebuild import rebuild_index
     from shardfeed.converters.results import Converted
+    from shardfeed.shards.opening import open_release
+    from shardfeed.shards.storage.retry import Retry
 
-    if out is None:
-        if "{" in shards or shards.endswith(".tar"):
-            raise typer.BadParameter("name a folder for the index after the shards")
-        rebuilt = rebuild_index(opened(shards, storage), Workplace(executor, ray_address, workers), progress=True)
-        return show_made(Converted.of(rebuilt), as_json)
-    same |= {"kind": kinds(kind)}
-    return show_made(index(**same, storage_options=storage_options(storage), progress=True), as_json)
+    if out is not None:
+        return show_made(index(**same, progress=True), as_json)
+    if "{" in shards or shards.endswith(".tar"):
+        raise typer.BadParameter("name a folder for the index after the shards")
+    release = open_release(shards, same["storage_options"], Retry(attempts))
+    _warn_of_flags_for_adopting(same)
+    rebuilt = rebuild_index(release, Workplace(executor, ray_address, workers), progress=True)
+    return show_made(Converted.of(rebuilt), as_json)
+
+
+def _warn_of_flags_for_adopting(given: dict[str, Any]) -> None:
+    """A rebuilt index is the one that the manifest describes, whatever these flags say."""
+    defaults = {name: flag.default for name, flag in inspect.signature(index).parameters.items()}
+    used = ("shards", "workers", "executor", "ray_address", "attempts", "storage_options")
+    if ignored := [name for name, value in given.items() if name not in used and value != defaults[name]]:
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in ignored)
+        _log.warning(
+            f"Without OUT, the index is rebuilt as it was, which ignores {flags}. "
+            "Name a folder after the shards to make a new index, or use `shardfeed annotate` to add columns."
+        )

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,6 +19,7 @@ from .arguments import (
     ReleaseArgument,
     StorageOption,
     Workers,
+    keywords,
     opened,
     show,
     show_made,
@@ -59,10 +60,10 @@ def subset(
     Example:
       shardfeed subset faces/ large/ --min-samples 20 --where 'image_width>=112'
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     from shardfeed.functions.derive import subset
 
-    show_made(subset(**same), as_json)
+    show_made(subset(**same, progress=True), as_json)
 
 
 def split(
@@ -86,14 +87,14 @@ def split(
     Example:
       shardfeed split faces/ train/ val/ --fractions 0.9,0.1
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     from shardfeed.functions.derive import split
 
     try:
         same["fractions"] = [float(share) for share in fractions.split(",")]
     except ValueError:
         raise typer.BadParameter("--fractions takes numbers such as 0.8,0.1,0.1") from None
-    parts = dict(zip(outs, split(**same), strict=True))
+    parts = dict(zip(outs, split(**same, progress=True), strict=True))
     lines = [
         f"{out}: {p.samples:,} samples of {p.identities:,} identities, id {p.release_id}" for out, p in parts.items()
     ]
@@ -116,13 +117,13 @@ def merge(
     Example:
       shardfeed merge web=faces/ lab=s3://bucket/lab all/
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     from shardfeed.functions.derive import merge
 
     same["releases"] = {name: place for name, _, place in (text.partition("=") for text in releases) if place}
     if len(same["releases"]) < len(releases):
         raise typer.BadParameter("each release needs a name of its own, as in web=faces/ lab=lab/")
-    show_made(merge(**same), as_json)
+    show_made(merge(**same, progress=True), as_json)
 
 
 def remove(
@@ -154,10 +155,10 @@ def remove(
     Example:
       shardfeed remove faces-v1/ faces-v2/ --identities-from requests.txt
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     from shardfeed.functions.derive import remove
 
-    removed = (made := remove(**same)).removed
+    removed = (made := remove(**same, progress=True)).removed
     if as_json:
         return show_made(made, as_json)
     lines = [f"Removed {counted(len(removed), 'sample')}:"]
@@ -194,11 +195,11 @@ def annotate(
     Example:
       shardfeed annotate faces-v1/ faces-v2/ --table scores.parquet --on source_key
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     start_arrow_without_pandas()
     from shardfeed.functions.derive import annotate
 
-    show_made(annotate(**same), as_json)
+    show_made(annotate(**same, progress=True), as_json)
 
 
 def copy(
@@ -223,10 +224,10 @@ def copy(
     Example:
       shardfeed copy faces/ s3://bucket/faces
     """
-    same = _keywords(locals())
+    same = keywords(locals())
     from shardfeed.functions.derive import copy
 
-    show_made(copy(out_storage_options=storage_options(same.pop("out_storage")), **same), as_json)
+    show_made(copy(out_storage_options=storage_options(same.pop("out_storage")), **same, progress=True), as_json)
 
 
 def publish(
@@ -247,15 +248,9 @@ def publish(
     Example:
       shardfeed publish faces/ --name Faces --version 1.0.0 --license CC-BY-4.0
     """
-    same = {key: value for key, value in locals().items() if key != "storage"}
+    same = keywords(locals())
     from shardfeed.functions.derive import publish
     from shardfeed.shards.format.manifest import PUBLISHED
 
-    publish(**same, storage_options=storage_options(storage))
+    publish(**same)
     show(None, [f"Wrote {', '.join(PUBLISHED)} and SHA256SUMS in {opened(release, storage).store.where()}."])
-
-
-def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
-    """A command's own, as its function takes them."""
-    same = {name: value for name, value in arguments.items() if name not in ("storage", "as_json")}
-    return same | {"storage_options": storage_options(arguments["storage"]), "progress": True}

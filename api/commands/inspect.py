@@ -16,6 +16,7 @@ from .arguments import (
     ReleaseArgument,
     StorageOption,
     Workers,
+    keywords,
     named_sources,
     opened,
     show,
@@ -62,13 +63,13 @@ def verify(
       shardfeed verify s3://bucket/faces
       shardfeed verify faces/ --against faces_emore/
     """
-    same = {name: value for name, value in locals().items() if name not in ("against", "storage", "as_json")}
+    same = keywords(locals(), but="against")
     from shardfeed.converters.verify import verify
     from shardfeed.shards.tools.verify import VerificationError
 
     source = named_sources(against) if against else None
     try:
-        found = verify(**same, against=source, storage_options=storage_options(storage), progress=True)
+        found = verify(**same, against=source, progress=True)
     except VerificationError as error:
         if as_json:
             show({"sound": False, "problems": error.problems, "keys": error.keys}, [])
@@ -116,12 +117,12 @@ def preview(
     Example:
       shardfeed preview faces/ --recipe face --out batch.png
     """
-    same = {name: value for name, value in locals().items() if name not in ("out", "storage")}
+    same = keywords(locals(), but="out")
     from shardfeed.converters.destination.overlap import check_no_release_file
     from shardfeed.functions.inspect import preview
 
     check_no_release_file(out, opened(release, storage))
-    _save(out, preview(**same, storage_options=storage_options(storage)).save)
+    _save(out, preview(**same).save)
 
 
 def report(
@@ -169,11 +170,11 @@ def bench(
       shardfeed bench faces/ --k 4 --augment
       shardfeed bench s3://bucket/faces --k 4 --window 2GB
     """
-    same = {name: value for name, value in locals().items() if name not in ("storage", "as_json")}
+    same = keywords(locals())
     from shardfeed.functions.inspect import bench
     from shardfeed.reports.bench import as_lines
 
-    figures = bench(**same, storage_options=storage_options(storage))
+    figures = bench(**same)
     show(figures if as_json else None, as_lines(figures))
 
 

@@ -168,3 +168,13 @@ def test_a_manifest_names_no_path_in_a_cache(faces_path, tmp_path, change):
     reseal(forged := shutil.copytree(faces_path, tmp_path / "forged"), change)
     with pytest.raises(sf.ShardfeedError, match="damaged, edited"):
         sf.Dataset(forged, decoded_cache=tmp_path / "cache")
+
+
+def test_rebuilding_an_index_names_the_flags_that_it_ignores(faces_path, tmp_path, caplog):
+    copy = shutil.copytree(faces_path, tmp_path / "copy")
+    release_id = command("index", copy, "--workers", 0, "--attempts", 2, "--json")["release_id"]
+    assert not caplog.messages
+    flags = "--columns", "age", "--kind", "seg=mask", "--run-length", 4
+    assert command("index", copy, "--workers", 0, *flags, "--json")["release_id"] == release_id
+    [warning] = caplog.messages
+    assert "ignores --columns, --kind, --run-length. Name a folder" in warning
