@@ -20,7 +20,7 @@ setup(
         )
         for path, headers, libraries in [
             ("pipelines/pixels/_pixels", ["floats.h", "resize.h"], ["m"]),
-            ("shards/codecs/jpeg/_jpeg", ["decode.h", "huffman.h", "tables.h"], ["jpeg"]),
+            ("shards/codecs/jpeg/_jpeg", ["colour.h", "decode.h", "huffman.h", "planes.h", "tables.h"], ["jpeg"]),
             ("shards/codecs/png/_png", ["unfilter.h"], []),
         ]
     ],

@@ -26,7 +26,7 @@ static int read_size(const unsigned char *data, size_t size, unsigned char *side
     return (size_t)decoder.image_height * decoder.image_width <= MOST_PIXELS;
 }
 
-/* Where both our Huffman stage and the library's accept a file, they must give the same pixels. */
+/* Where both our stages and the library's accept a file, they must give the same pixels. */
 static void try_jpeg(const uint8_t *choices, const uint8_t *data, size_t size)
 {
     int sides[2];
@@ -36,13 +36,15 @@ static void try_jpeg(const uint8_t *choices, const uint8_t *data, size_t size)
     const int height = (p.height - 1) / p.shrink + 1, width = (p.width - 1) / p.shrink + 1;
     p.top = choices[1] % height, p.rows = 1 + choices[2] % (height - p.top);
     p.left = choices[3] % width, p.columns = 1 + choices[4] % (width - p.left);
+    if (choices[5] % 2)
+        p = (struct part){p.height, p.width, 0, 0, p.height, p.width, 1};
     assert(is_part(p));
     const size_t bytes = 3 * (size_t)p.rows * p.columns;
     unsigned char *ours = malloc(bytes), *theirs = malloc(bytes);
     const int sound = attempt(check_codes, data, size, NULL, p), by_us = attempt(read_part, data, size, ours, p);
-    own_huffman = 0;
+    own_stages = 0;
     const int by_them = attempt(read_part, data, size, theirs, p);
-    own_huffman = 1;
+    own_stages = 1;
     assert(!(sound && by_us && by_them) || !memcmp(ours, theirs, bytes));
     decoded += by_us;
     free(ours), free(theirs);
@@ -93,7 +95,7 @@ static void try_resize(const uint8_t *choices, const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!decoder.err)
-        set_up(), own_huffman = 1;
+        set_up(), own_stages = 1;
     if (size <= CHOICES)
         return 0;
     try_jpeg(data, data + CHOICES, size - CHOICES);

@@ -28,14 +28,14 @@ static PyObject *is_sound(PyObject *module, PyObject *argument)
     return PyBool_FromLong(sound);
 }
 
-/* The library's notice, and whether our Huffman stage is put into it. Tests pass a notice to take for the library's. */
+/* The library's notice, and whether our own stages are used with it. Tests pass a notice to take for the library's. */
 static PyObject *library(PyObject *module, PyObject *arguments)
 {
     const char *notice = copyright();
     if (!PyArg_ParseTuple(arguments, "|s", &notice))
         return NULL;
-    own_huffman = is_known(notice);
-    return Py_BuildValue("sN", notice, PyBool_FromLong(own_huffman));
+    own_stages = is_known(notice);
+    return Py_BuildValue("sN", notice, PyBool_FromLong(own_stages));
 }
 
 static PyMethodDef methods[] = {

@@ -17,6 +17,7 @@
 #endif
 
 #include "huffman.h"
+#include "planes.h"
 
 #define ROWS_AT_ONCE 4
 
@@ -33,7 +34,7 @@ static struct jpeg_decompress_struct decoder;
 static struct jpeg_error_mgr errors;
 static jmp_buf escape;
 static struct scan scan;
-static int own_huffman; /* whether the library that was loaded is one whose entropy stage we know */
+static int own_stages; /* whether the library that was loaded is one whose entropy stage and rounding we know */
 static struct {
     unsigned next, first, last; /* the column of the next MCU, and the columns that are wanted */
 } columns;
@@ -61,7 +62,7 @@ static void set_up(void)
     decoder.err = jpeg_std_error(&errors);
     errors.error_exit = give_up;
     errors.emit_message = give_up_on_warning;
-    own_huffman = is_known(copyright());
+    own_stages = is_known(copyright());
 }
 
 /* Of an image of `height` and `width`, once its sides have been divided by `shrink` and rounded up. */
@@ -91,7 +92,7 @@ static boolean decode_mcu(j_decompress_ptr unused, JBLOCKROW *blocks)
     return TRUE;
 }
 
-static int open_file(const unsigned char *data, size_t size, int shrink)
+static int open_file(const unsigned char *data, size_t size, int shrink, int whole)
 {
     /* Made anew each time, or a file that relies on the standard tables would get those of the one before. */
     jpeg_create_decompress(&decoder);
@@ -99,6 +100,7 @@ static int open_file(const unsigned char *data, size_t size, int shrink)
     jpeg_read_header(&decoder, TRUE);
     decoder.out_color_space = JCS_RGB;
     decoder.scale_num = 1, decoder.scale_denom = shrink;
+    decoder.raw_data_out = whole && own_stages && can_read_planes(&decoder);
     columns.next = columns.first = 0, columns.last = ~0u;
     if (decoder.num_components > 3 || decoder.data_precision != 8 || decoder.progressive_mode || decoder.arith_code)
         return 0;
@@ -108,7 +110,7 @@ static int open_file(const unsigned char *data, size_t size, int shrink)
 /* Every code must be valid, and the last must be followed by the file's end marker. */
 static int check_codes(const unsigned char *data, size_t size, unsigned char *unused, struct part whole)
 {
-    if (!open_file(data, size, 1) || !begin_scan(&scan, &decoder))
+    if (!open_file(data, size, 1, 1) || !begin_scan(&scan, &decoder))
         return 0;
     for (size_t left = (size_t)decoder.MCUs_per_row * decoder.MCU_rows_in_scan; left; left--)
         decode_mcu(&decoder, NULL);
@@ -117,12 +119,15 @@ static int check_codes(const unsigned char *data, size_t size, unsigned char *un
 
 static int read_part(const unsigned char *data, size_t size, unsigned char *out, struct part part)
 {
-    if (!open_file(data, size, part.shrink))
+    const int whole = part.shrink == 1 && part.rows == part.height && part.columns == part.width;
+    if (!open_file(data, size, part.shrink, whole))
         return 0;
     if (decoder.image_height != (JDIMENSION)part.height || decoder.image_width != (JDIMENSION)part.width)
         return 0;
-    if (own_huffman && begin_scan(&scan, &decoder))
+    if (own_stages && begin_scan(&scan, &decoder))
         ((struct entropy_stage *)decoder.entropy)->decode_mcu = decode_mcu;
+    if (decoder.raw_data_out)
+        return read_planes(&decoder, out);
 
     /* Colour is interpolated between neighbours, so only a margin makes the edges those of a whole decoding. */
     JDIMENSION first = part.left > 2 ? part.left - 2 : 0, end = part.left + part.columns + 8;

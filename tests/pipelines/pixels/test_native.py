@@ -2,6 +2,7 @@
 
 import colorsys
 import io
+import itertools
 import os
 import struct
 import sys
@@ -111,7 +112,7 @@ def test_resizing_mirroring_and_scaling_at_once_gives_pillows_bits(either, data,
 
 @pytest.fixture(params=["known", "unknown"], scope="module")
 def library(request):
-    """A later libjpeg-turbo keeps its own Huffman stage."""
+    """A later libjpeg-turbo keeps its own Huffman stage and colour conversion."""
     notice, _ = jpeg.compiled.library()
     if request.param == "unknown":
         assert not jpeg.compiled.library("Copyright (C) 1991-2031 The libjpeg-turbo Project and many others")[1]
@@ -135,6 +136,25 @@ def test_any_part_of_a_jpeg_has_pillows_pixels(library, height, width, form, shr
     assert jpeg.compiled.decode(file, found, height, width, *part, shrink)
     assert np.array_equal(found, part.image(np.array(expected.convert("RGB"))))
     assert jpeg.compiled.is_sound(file) == bool(height % 5)
+
+
+@needs_jpeg
+def test_a_whole_420_jpeg_has_pillows_pixels_at_every_small_size():
+    for height, width in itertools.product([*range(1, 20), *range(30, 35), 48, 49], [*range(1, 36), 63, 64, 65]):
+        file, found = encoded(noise(height, width, 3), quality=98), np.empty((height, width, 3), np.uint8)
+        assert jpeg.compiled.decode(file, found, height, width, 0, 0, height, width)
+        assert np.array_equal(found, pillow_pixels(file)), (height, width)
+
+
+@needs_jpeg
+def test_every_chroma_is_converted_as_pillow_converts_it():
+    blue, red = np.mgrid[:256, :256].repeat(4, axis=1).repeat(4, axis=2).astype(np.uint8)
+    planes = map(Pillow.fromarray, (noise(1024, 1024), blue, red))
+    Pillow.merge("YCbCr", list(planes)).save(file := io.BytesIO(), "JPEG", quality=100, subsampling="4:2:0")
+    assert jpeg.compiled.decode(
+        file.getvalue(), found := np.empty((1024, 1024, 3), np.uint8), 1024, 1024, 0, 0, 1024, 1024
+    )
+    assert np.array_equal(found, pillow_pixels(file.getvalue()))
 
 
 @pytest.mark.skipif(png.compiled is None, reason="built without a compiler")
