@@ -48,8 +48,14 @@ AVX2 INLINE void store_one(char *out, float value, enum form form)
 }
 
 /* A float batch is far larger than the CPU's caches. An ordinary store reads each cache line from memory before it
- * overwrites it. Streaming stores skip that read, and leave the caches to the decoder. */
-AVX2 INLINE void convert(const uint8_t *in, size_t count, const struct output *to, enum form form)
+ * overwrites it. Streaming stores skip that read, and leave the caches to the decoder. But on the Xeons of the Skylake
+ * family they are slow: there, ordinary stores whose lines are fetched ahead write half as much again. */
+static int streaming_is_slow(void)
+{
+    return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake");
+}
+
+AVX2 INLINE void convert(const uint8_t *in, size_t count, const struct output *to, enum form form, int streaming)
 {
     char *const out = to->next;
     const size_t size = size_of(form);
@@ -66,10 +72,16 @@ AVX2 INLINE void convert(const uint8_t *in, size_t count, const struct output *t
         for (int part = 0; part < 3; part++, i += 8) {
             __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(in + i))));
             values = _mm256_add_ps(_mm256_mul_ps(values, scales[part]), shifts[part]);
-            if (form == FLOAT32)
+            if (!streaming && part != 1)
+                __builtin_prefetch(out + i * size + 2048);
+            if (form == FLOAT32 && streaming)
                 _mm256_stream_ps((float *)out + i, values);
-            else
+            else if (form == FLOAT32)
+                _mm256_store_ps((float *)out + i, values);
+            else if (streaming)
                 _mm_stream_si128((__m128i *)(out + i * 2), halved(values, form));
+            else
+                _mm_store_si128((__m128i *)(out + i * 2), halved(values, form));
         }
     }
     for (; i < count; i++)
@@ -81,9 +93,11 @@ AVX2 static void write_pixels(const uint8_t *in, size_t count, struct output *to
 {
     if (to->form == BYTES)
         memcpy(to->next, in, count);
-    else if (to->form == FLOAT32)
-        convert(in, count, to, FLOAT32);
+    else if (to->form != FLOAT32)
+        convert(in, count, to, to->form, !streaming_is_slow());
+    else if (streaming_is_slow())
+        convert(in, count, to, FLOAT32, 0);
     else
-        convert(in, count, to, to->form);
+        convert(in, count, to, FLOAT32, 1);
     to->next += count * size_of(to->form);
 }
