@@ -25,7 +25,7 @@ class Encoded(NamedTuple):
 @dataclass
 class Decoder:
     encoded: Encoded
-    members: list[Any]  # a value that is not bytes or None has been decoded already
+    members: list[Any]  # a value that is not bytes or None has been decoded already; a decoded cache reads on demand
     keys: list[str]
     backwards: NDArray[np.bool_] | None = None
 

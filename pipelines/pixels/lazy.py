@@ -102,10 +102,9 @@ class LazyPictures(Lazy):
         return picture if picture.flags.c_contiguous and picture.flags.writeable else picture.copy()
 
     def unfinished(self) -> Iterator[Unfinished]:
-        is_image, ready = isinstance(self._kind, Image), self._parts.ready()
-        for sample, (picture, works) in enumerate(zip(ready, self._work, strict=True)):
-            if picture is None:
-                picture, works = self._decoded(sample)
+        is_image = isinstance(self._kind, Image)
+        for sample in range(len(self)):
+            picture, works = self._decoded(sample)
             resizing, mirrored, stage = None, False, ""
             if works and is_image:
                 works, resizing, mirrored, stage = _without_ending(works)

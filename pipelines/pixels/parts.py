@@ -26,14 +26,11 @@ class Parts:
         self.copies = 0  # of the pictures, which all have their own work
         self._shared: tuple[int, dict[int, Array | None]] = -1, {}  # a sample, and all its pixels by their shrink
 
-    def ready(self) -> list[Any]:
-        """Each sample's pixels if they need no decoding, as those of a decoded cache do not; else None."""
-        usable = self.copies < 2 and self._decoder.backwards is None
-        return [member if usable and type(member) is np.ndarray else None for member in self._decoder.members]
-
     def decode(self, sample: int, works: Work, final_size: Size) -> tuple[Array, Work]:
         """The pixels, and the work that is still to do. Pixels that are shared cannot be written to."""
         data, size = self._decoder.members[sample], self._sizes[sample]
+        if type(data) is np.ndarray and self.copies < 2 and self._decoder.backwards is None:  # from a decoded cache
+            return data, works
         if data is None:  # padding stays zero
             return self._decoder.value(sample, final_size), []
         if type(data) is bytes:

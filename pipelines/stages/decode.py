@@ -10,7 +10,7 @@ from shardfeed.pipelines.batch import Batch, Fields, field_names
 from shardfeed.pipelines.engine.draws import Draws
 from shardfeed.pipelines.engine.stage import fused_stage
 from shardfeed.pipelines.pixels.decoder import Decoder
-from shardfeed.pipelines.pixels.lazy import LazyPictures
+from shardfeed.pipelines.pixels.lazy import Lazy, LazyPictures
 from shardfeed.shards.errors import ShardfeedError, check_integer, listed
 from shardfeed.shards.format.fields import METADATA
 
@@ -101,10 +101,8 @@ class DecodeAll(Decode):
     __name__ = "Decode"
 
     def __call__(self, batch: Batch, random: Draws) -> Batch:
-        blank = batch.layout.blank
         for name, encoded in list(batch.encoded.items()):
-            lacking = [data is None and (blank is None or not blank[n]) for n, data in enumerate(batch[name])]
-            if any(lacking) and not encoded.kind.optional:
+            if not encoded.kind.optional and _lacking(batch, name):
                 decoder = Decoder(batch.encoded.pop(name), batch[name], batch["key"], batch.layout.backwards)
                 values = [None if data is None else decoder.value(n) for n, data in enumerate(batch[name])]
                 channels_first = isinstance(encoded.kind, Image)
@@ -124,15 +122,22 @@ def _set_ignore(batch: Batch, ignore: int | Mapping[str, int]) -> None:
     batch.ignore = batch.ignore | values
 
 
+def _lacking(batch: Batch, name: str) -> list[int]:
+    """The samples that have no such member, and are not padding."""
+    members, blank = batch[name], batch.layout.blank
+    if isinstance(members, Lazy):  # from a decoded cache, which is read so only if all are there
+        return []
+    return [sample for sample, data in enumerate(members) if data is None and (blank is None or not blank[sample])]
+
+
 def _decode(batch: Batch, name: str, reduce: bool) -> None:
-    encoded, members, blank = batch.encoded.pop(name), batch[name], batch.layout.blank
+    encoded, members = batch.encoded.pop(name), batch[name]
     kind, keys = encoded.kind, batch.get(f"{name}_key", batch["key"])
-    for sample, data in enumerate(() if kind.optional else members):
-        if data is None and (blank is None or not blank[sample]):
-            raise ShardfeedError(
-                f"Sample {keys[sample]} has no {name!r}. Leave that field out of Decode(fields=...), "
-                f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
-            )
+    if not kind.optional and (lacking := _lacking(batch, name)):
+        raise ShardfeedError(
+            f"Sample {keys[lacking[0]]} has no {name!r}. Leave that field out of Decode(fields=...), "
+            f'or such samples out of the data: data.select(data.index["{name}_size"].is_valid()).'
+        )
     batch.kinds[name], decoder = kind.name, Decoder(encoded, members, keys, batch.layout.backwards)
     if isinstance(kind, Picture) and kind.is_lazy(members, batch.sizes.get(name, [])):
         batch[name] = LazyPictures(kind, decoder, batch.sizes[name], reduce)

@@ -32,19 +32,23 @@ class DecodedPlaces:
 
     def read(self, sizes: list[Size], wanted: NDArray[np.bool_]) -> list[NDArray[Any] | None]:
         found: list[NDArray[Any] | None] = [None] * len(sizes)
-        checksum = bytearray(CHECKSUM_BYTES)
-        with suppress(OSError), self._opened(os.O_RDONLY) as file:
+        with suppress(OSError), self.opened(os.O_RDONLY) as file:
             for sample in np.flatnonzero(wanted).tolist():
-                height, width = sizes[sample]
-                pixels: Any = np.empty((height, width, 3), np.uint8)
-                size = os.preadv(file, (checksum, pixels), self.offsets[sample]) - CHECKSUM_BYTES
-                if size == 3 * height * width and checksum == xxh3_64_digest(pixels, self.checksums[sample]):
-                    found[sample] = pixels
+                found[sample] = self.read_one(file, sample, sizes[sample])
         return found
+
+    def read_one(self, file: int, sample: int, size: Size) -> NDArray[Any] | None:
+        checksum = bytearray(CHECKSUM_BYTES)
+        pixels: Any = np.empty((*size, 3), np.uint8)
+        try:
+            whole = os.preadv(file, (checksum, pixels), self.offsets[sample]) == CHECKSUM_BYTES + pixels.size
+        except OSError:
+            return None
+        return pixels if whole and checksum == xxh3_64_digest(pixels, self.checksums[sample]) else None
 
     def fill(self, values: list[Any], sizes: list[Size]) -> None:
         """Decode those of `values` that are bytes, and keep the pixels. If that fails, `Decode` will say why."""
-        with suppress(OSError), self._opened(os.O_WRONLY | os.O_CREAT) as file:
+        with suppress(OSError), self.opened(os.O_WRONLY | os.O_CREAT) as file:
             for sample, data in enumerate(values):
                 if isinstance(data, bytes):
                     with suppress(DataError):
@@ -55,7 +59,7 @@ class DecodedPlaces:
                             os.pwritev(file, [checksum, pixels.data], self.offsets[sample])
 
     @contextmanager
-    def _opened(self, flags: int) -> Iterator[int]:
+    def opened(self, flags: int) -> Iterator[int]:
         file = os.open(self.path, flags, 0o666)
         try:
             yield file

@@ -1,10 +1,10 @@
 """From a task to a batch: read the members, run the stages, collate. This is all that a worker does."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
 
-from shardfeed.kinds.kind import Size
 from shardfeed.kinds.table import KINDS, pictures_of
 from shardfeed.pipelines.batch import Batch
 from shardfeed.pipelines.engine.draws import Draws
@@ -18,6 +18,7 @@ from shardfeed.shards.errors import ShardfeedError
 from shardfeed.shards.reader import MemberReader, Members, UnreadableError
 
 from .collate import Allocate, collate
+from .entry_reader import EntryReader
 from .stats import READING, STACKING, Costs
 from .task import Task
 
@@ -96,36 +97,27 @@ class Runner:
     max_record_size: int
     _examples: dict[str, bytes | None] = field(default_factory=dict)  # by field; each is read once
 
+    @cached_property
+    def _entries(self) -> EntryReader:
+        return EntryReader(self.reader)
+
     def run(self, task: Task, allocate: Allocate, trace: Trace | None = None) -> tuple[Batch, Costs]:
         trace = trace or Trace()
         batch, costs, reader = Batch(), Costs(trace.seconds), self.reader
         batch.epoch, batch.step, batch.layout = task.epoch, task.step, task.layout
         batch.sizes = {name: list(map(tuple, both.tolist())) for name, both in task.sizes.items()}
         traffic, reader.cache_hits, reader.cache_misses = replace(reader.store.traffic), 0, 0
-        with tracing(trace):
+        with tracing(trace), ExitStack() as files:
             with timed(READING):
-                batch.update(self._read(task, batch.sizes) | task.entries)
+                batch.update(self._entries.read(task, batch.sizes, files) | task.entries)
                 for name, members in task.members.items():
                     kind, example = KINDS[self.kinds[members.field]], self._example(task.examples.get(name))
                     batch.encoded[name] = Encoded(members.field, kind, self.max_record_size, example)
-            costs.add_traffic(reader.store.traffic.since(traffic))
-            costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
-            costs.counts.update(steps=1, samples=len(task.layout.places))
-            return self.stages.run(batch, allocate), costs
-
-    def _read(self, task: Task, sizes: dict[str, list[Size]]) -> dict[str, Any]:
-        """Each entry's members, or their pixels where a decoded cache is in use."""
-        kept = {name: places.read(sizes[name], task.members[name].sizes > 0) for name, places in task.decoded.items()}
-        for name, images in kept.items():
-            task.members[name].sizes[[image is not None for image in images]] = -1
-        complete = {name: images for name, images in kept.items() if task.members[name].sizes.max() < 0}
-        members: dict[str, list[Any]] = self.reader.read({n: m for n, m in task.members.items() if n not in complete})
-        for name in kept.keys() - complete:
-            pairs = zip(members[name], kept[name], strict=True)
-            members[name] = [data if image is None else image for data, image in pairs]
-            with timed("Decode"):
-                task.decoded[name].fill(members[name], sizes[name])
-        return {name: complete[name] if name in complete else members[name] for name in task.members}
+            batch = self.stages.run(batch, allocate)
+        costs.add_traffic(reader.store.traffic.since(traffic))
+        costs.counts.update(cache_hits=reader.cache_hits, cache_misses=reader.cache_misses)
+        costs.counts.update(steps=1, samples=len(task.layout.places))
+        return batch, costs
 
     def _example(self, place: Members | None) -> bytes | None:
         if place and place.field not in self._examples:

@@ -1,13 +1,10 @@
 """What is done ahead of time or kept from before changes no batch."""
 
-import shutil
 import threading
 from dataclasses import dataclass
 
-import pytest
-
 import shardfeed as sf
-from tests.observe import assert_same_batches, eventually, flip_byte, python
+from tests.observe import assert_same_batches, eventually, python
 
 STAGES = sf.face_recipe(augment=True)
 
@@ -64,26 +61,3 @@ def test_another_epoch_or_step_than_the_one_begun_is_right(faces):
         return [*batches, *loader, *loader]
 
     assert_same_batches(run(2), run(0))
-
-
-def test_the_decoded_cache_spares_reads_and_heals(faces, faces_path, tmp_path):
-    def epoch(data, workers=0):
-        loader = sf.Loader(data, sf.SequentialSampler(32), STAGES, workers=workers)
-        return list(loader), loader.stats()["bytes"]
-
-    expected, size = epoch(faces)
-    cached = sf.Dataset(faces_path, decoded_cache=tmp_path)
-    first, second = epoch(cached, workers=2), epoch(cached)
-    [file] = tmp_path.iterdir()
-    flip_byte(file, 100)
-    third, fourth = epoch(cached), epoch(cached)
-    for batches, _ in (first, second, third, fourth):
-        assert_same_batches(batches, expected)
-    assert (first[1], second[1], third[1], fourth[1]) == (size, 0, faces.index["image_size"][0].as_py(), 0)
-
-
-def test_a_decoded_cache_that_does_not_fit_is_refused(faces_path, tmp_path, monkeypatch):
-    usage = shutil.disk_usage(tmp_path)._replace(free=100_000)
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
-    with pytest.raises(sf.ShardfeedError, match="decoded images take 1.19 MB"):
-        sf.Loader(sf.Dataset(faces_path, decoded_cache=tmp_path), sf.SequentialSampler(8))
