@@ -41,7 +41,10 @@ class Contender:
         with tempfile.NamedTemporaryFile("r") as result:
             call = [self.function.__module__, self.function.__name__, json.dumps(self.arguments), result.name]
             command = [self.python, "-m", "benchmarks.harness", *call]
-            subprocess.run(command, cwd=Path(__file__).parents[1], check=True, timeout=900)
+            ended = subprocess.run(command, cwd=Path(__file__).parents[1], check=False, timeout=900)
+            # FFCV's threads may abort its process as that exits, after the figures are written.
+            if self.python == sys.executable or not os.path.getsize(result.name):
+                ended.check_returncode()
             figures: Figures = json.load(result)
             return figures
 
