@@ -22,7 +22,7 @@ from shardfeed.shards.errors import ShardfeedError, check_choice
 from shardfeed.shards.storage.locations import Location, open_store
 from shardfeed.shards.storage.retry import Retry
 
-from .options import Options, Reading, command_line, path_on_disk
+from .options import Options, Reading, command_line
 from .results import Converted
 from .source import Input, Source
 
@@ -37,7 +37,8 @@ def converted(arguments: Mapping[str, Any], job: Callable[..., Conversion] | Non
     if not reading.split and not isinstance(given, Mapping):
         reading = replace(reading, enough=options.limit)
     if not job:
-        reading = replace(reading, path=path_on_disk(given), command=command_line("convert", given, out))
+        location = os.fspath(given) if isinstance(given, str | os.PathLike) else None
+        reading = replace(reading, location=location, command=command_line("convert", given, out))
     store_at = partial(open_store, options=arguments["storage_options"], retry=Retry(arguments["attempts"]))
     store = store_at(out)
 

@@ -17,7 +17,7 @@ from shardfeed.shards.system.sizes import parse_size
 
 ENCODINGS = ("jpg", "png", "webp")
 _RECORDED_IF_SET = ("exif_transpose", "optimize_jpeg")
-_NOT_RECORDED = ("format", "image_root", "limits", "enough", "path", "command")
+_NOT_RECORDED = ("format", "image_root", "limits", "enough", "location", "command")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Reading:
     match: str | None = None
     limits: Limits = field(default_factory=Limits)
     enough: int | None = None  # a source that is costly to list may stop once it has so many samples
-    path: str | None = None  # of a source on a disk, whose labels are to agree with the splits beside it
+    location: str | None = field(default=None, repr=False)  # of a source whose labels are to agree with other splits
     command: str | None = None  # as the user could type it, up to and with OUT, for messages
 
     def __post_init__(self) -> None:

@@ -20,9 +20,8 @@ from shardfeed.converters.index.scan import Scan
 from shardfeed.converters.index.spool import Spool
 from shardfeed.converters.labels.classes import Classes
 from shardfeed.converters.labels.pattern import compiled
-from shardfeed.converters.labels.siblings import warn_if_alone
 from shardfeed.converters.notes import warn_of
-from shardfeed.converters.options import Reading, command_line, path_on_disk
+from shardfeed.converters.options import Reading, command_line
 from shardfeed.converters.results import AllDamagedError, Converted, DamagedSourceError
 from shardfeed.converters.source import Damage
 from shardfeed.converters.sources.tree.source import TreeSource
@@ -48,7 +47,7 @@ def adopted(arguments: Mapping[str, Any]) -> Converted:
         "run_length": check_integer("run_length", arguments["run_length"]),
         "block_size": parse_size("block_size", arguments["block_size"]),
     }
-    reading = replace(Reading.of(arguments), path=path_on_disk(shards), command=command_line("index", shards, out))
+    reading = replace(Reading.of(arguments), location=os.fspath(shards), command=command_line("index", shards, out))
     if reading.pattern:
         compiled(reading.pattern)
     store_at = partial(open_store, options=arguments["storage_options"], retry=Retry(arguments["attempts"]))
@@ -75,8 +74,6 @@ def adopted(arguments: Mapping[str, Any]) -> Converted:
             with workplace.processes() as run:
                 assembly = Assembly(source, given, paths, scan_all(source, scans, run, progress))
             damage = _assemble(assembly, scans, written)
-        if not given and not reading.labels:
-            warn_if_alone(assembly.catalog, reading, os.fspath(shards).partition("?")[0])
         if damage and on_error == "fail":
             raise DamagedSourceError(damage, "Nothing was written. Add --on-error skip to index the rest.")
         with store.writing():

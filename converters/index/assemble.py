@@ -97,7 +97,7 @@ class Assembly:
         catalog = self.source.combined(listings)
         catalog.entries = catalog.entries.append_column("_row", pa.array(np.arange(len(catalog.entries))))
         return labelled(
-            catalog, self.source.reading if is_first else replace(self.source.reading, path=None), self.given
+            catalog, self.source.reading if is_first else replace(self.source.reading, location=None), self.given
         )
 
     def _shards_of(self, lot: list[Scan], entries: pa.Table, first_row: int) -> Iterator[WrittenShard]:

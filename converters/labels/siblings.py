@@ -1,48 +1,53 @@
 """A split that is converted by itself must not get other labels than the splits beside it on the disk."""
 
 import glob
+import os
 import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
 
 from shardfeed.converters.catalog import known_classes, standardised
-from shardfeed.converters.options import Reading
+from shardfeed.converters.options import Reading, path_on_disk
 from shardfeed.converters.source import FOLDER, Catalog
-from shardfeed.converters.sources.detect import open_source
+from shardfeed.converters.sources.detect import format_of, open_source
 from shardfeed.converters.sources.folders import portable
 from shardfeed.converters.sources.listing import is_hidden
 from shardfeed.converters.sources.places import class_folders
-from shardfeed.converters.sources.split_names import SPLIT_WORDS, are_siblings, split_in
+from shardfeed.converters.sources.split_names import SPLIT_WORDS, are_siblings, is_plain_split, split_in
 from shardfeed.converters.sources.table.files import TABLE_SUFFIXES
 from shardfeed.shards.errors import ShardfeedError, counted, listed, log, quoted
 from shardfeed.shards.format.index import identity_texts
-from shardfeed.shards.storage.locations import open_store
+from shardfeed.shards.storage.locations import is_url, open_store
 
 from .classes import are_dense
 from .lookalikes import as_it_looks
 from .pattern import apply_pattern
 
-_ENOUGH = 100_000  # samples of a sibling, where it is many files
-_LARGEST = 4 << 30  # bytes of a sibling that is one file
+_MOST_SAMPLES = 10_000_000  # of a sibling that is many files, whose whole listing is held in memory
+_SLOW_TO_LIST = 4 << 30  # bytes
+_REMEDY = "Pass --classes-from with a release or a file that has all classes, or --labels rank if they need not agree."
 
 
 def check_siblings(catalog: Catalog, reading: Reading) -> None:
-    """Raise if a class that only a sibling has would move the labels."""
+    """Raise if a class that only a sibling has would move the labels, or if that cannot be told."""
     account = catalog.account
     are_declared = bool(catalog.classes) and not account.numbered_by_name
-    if reading.path is None or are_declared:
+    if reading.location is None or are_declared:
         return
+    if not any("train" in os.path.relpath(sibling, parent).lower() for parent, _, sibling in _siblings(reading)):
+        _check_without_training_set(catalog, reading.location, reading.format)
     own = _texts(known_classes(catalog))
-    _check_numbers_of_siblings(catalog, reading, Path(reading.path), _default_labels(own))
+    _check_numbers_of_siblings(catalog, reading, Path(reading.location).expanduser(), _default_labels(own))
     if account.numbers_are_labels and own == set(map(str, range(len(own)))):  # then they are the ranks too
         return
-    for parent, split, sibling in _siblings(Path(reading.path)):
+    for parent, split, sibling in _siblings(reading):
         theirs = _classes_at(sibling, catalog, reading)
         if own & theirs and not _default_labels(own).items() <= _default_labels(own | theirs).items():
             lacking = sorted(theirs - own)
@@ -60,7 +65,7 @@ def _check_numbers_of_siblings(catalog: Catalog, reading: Reading, path: Path, l
     """Raise if a list takes its classes from its paths, and a sibling has a column that numbers those otherwise."""
     if catalog.account.classes_from not in (FOLDER, "--pattern") or not path.name.lower().endswith(TABLE_SUFFIXES):
         return
-    for _, _, sibling in _siblings(path):
+    for _, _, sibling in _siblings(reading):
         theirs = _stated_labels(sibling, reading)
         moved = sorted(name for name, label in theirs.items() if labels.get(name, label) != label)
         if moved and not _stated_labels(path, reading):  # else the user has put the numbers aside
@@ -73,10 +78,10 @@ def _check_numbers_of_siblings(catalog: Catalog, reading: Reading, path: Path, l
 
 def _stated_labels(path: Path, reading: Reading) -> dict[str, int]:
     """Return the label that a list's own numbers give to each class that its paths name."""
-    if path.stat().st_size > _LARGEST:
+    catalog = _catalog_at(path, replace(reading, identity_from=None, pattern=None))
+    if catalog is None:
         return {}
-    with suppress(ShardfeedError, OSError):
-        catalog = open_source(path, replace(reading, identity_from=None, pattern=None), open_store).catalog()
+    with suppress(ShardfeedError):
         catalog.entries = standardised(catalog.entries)
         if "identity_name" in catalog.entries.column_names:
             return {}
@@ -94,17 +99,23 @@ def _stated_labels(path: Path, reading: Reading) -> dict[str, int]:
     return {}
 
 
-def warn_if_alone(catalog: Catalog, reading: Reading, pattern: str) -> None:
-    """Warn if tars that are not for training get ranks as labels, and no other split is there to compare them with."""
-    split = split_in(PurePath(pattern).name) or split_in(PurePath(pattern).parent.name)
-    are_ranks = len(known_classes(catalog)) > 0 and not catalog.account.numbers_are_labels
-    if not are_ranks or not split or split.startswith("train"):
+def _check_without_training_set(catalog: Catalog, location: str, format: str | None) -> None:
+    """Raise if a split that is not for training gets ranks as labels, and its training set could be anywhere.
+
+    That is so at a URL, where nothing is compared, and for shards. Folders get ranks as `ImageFolder` gives them.
+    """
+    path = PurePath(urlsplit(location).path if is_url(location) else os.path.abspath(location))
+    split = split_in(path.name) or (split_in(path.parent.name) if is_plain_split(path.parent.name) else None)
+    if not split or split.startswith("train") or catalog.account.numbers_are_labels:
         return
-    if reading.path is None or not any(_siblings(Path(reading.path))):
-        log.warning(
-            f"The labels are the ranks of these tars' own classes, so if the {split} split lacks a class, they differ "
-            "from the training set's. Pass --classes-from with that set's index, or else --labels rank."
-        )
+    if not is_url(location):
+        is_shards = (format or format_of(location, open_store)) == "webdataset"
+        if not is_shards or catalog.account.classes_from == FOLDER:
+            return
+    raise ShardfeedError(
+        f"The labels would be the ranks of the {split} split's own classes, and no training set is beside it on a disk "
+        f"to compare them with. If it lacks a class, their labels would differ. {_REMEDY}"
+    )
 
 
 def _default_labels(classes: set[str]) -> dict[str, int]:
@@ -116,13 +127,12 @@ def _default_labels(classes: set[str]) -> dict[str, int]:
 
 def check_objects_of_siblings(catalog: Catalog, reading: Reading) -> None:
     """Raise if objects have only names, and a sibling's other names would give those other numbers."""
-    if reading.path is None or not catalog.account.objects_numbered_by_name:
+    if not catalog.account.objects_numbered_by_name:
         return
     own = {name: number for number, name in catalog.account.object_classes.items()}
-    for parent, split, sibling in _siblings(Path(reading.path)):
-        theirs = {}
-        with suppress(ShardfeedError, OSError):
-            theirs = open_source(sibling, replace(reading, enough=_ENOUGH), open_store).catalog().account.object_classes
+    for parent, split, sibling in _siblings(reading):
+        listing = _catalog_at(sibling, reading)
+        theirs = listing.account.object_classes if listing else {}
         if moved := [name for number, name in theirs.items() if own.get(name, number) != number]:
             raise ShardfeedError(
                 f"The source and {sibling} have different classes, so {listed(moved, 3)} would get other numbers "
@@ -132,8 +142,11 @@ def check_objects_of_siblings(catalog: Catalog, reading: Reading) -> None:
             )
 
 
-def _siblings(path: Path) -> Iterator[tuple[Path, str, Path]]:
+def _siblings(reading: Reading) -> Iterator[tuple[Path, str, Path]]:
     """Yield the folder of the splits, the source's name there, and each path that differs only in the split."""
+    if not (place := path_on_disk(reading.location)):
+        return
+    path = Path(place)
     if path.suffix == ".tar" and not path.is_dir():
         yield from ((path.parent, path.name, pattern) for pattern in _tars_of_other_splits(path))
     for own in (path, path.parent) if path.exists() else ():
@@ -164,27 +177,34 @@ def _tars_of_other_splits(path: Path) -> Iterator[Path]:
 
 def _classes_at(sibling: Path, catalog: Catalog, reading: Reading) -> set[str]:
     """Return none for what cannot be read as the source was: nobody converts that as its sibling."""
-    with suppress(ShardfeedError, OSError):
-        if catalog.account.classes_from == FOLDER and sibling.is_dir():
+    if catalog.account.classes_from == FOLDER and sibling.is_dir():
+        with suppress(OSError):
             folders = (each for each in (sibling / catalog.account.wrapper).iterdir() if each.is_dir())
             return {as_it_looks(portable(each.name)) for each in folders if not is_hidden(each.name)} - {"-1"}
-        if sibling.is_file() and sibling.stat().st_size > _LARGEST:
-            log.warning(
-                f"{sibling} would take long to list, so its classes are not compared with the source's. "
-                "--classes-from gives both the same labels."
-            )
-            return set()
-        theirs = open_source(sibling, replace(reading, enough=_ENOUGH), open_store).catalog()
-        if len(theirs.entries) >= _ENOUGH and "*" in sibling.name:
-            log.warning(
-                f"Only the first {len(theirs.entries):,} samples of {sibling} are compared with the source's classes. "
-                "--classes-from gives both the same labels."
-            )
-        theirs.entries = standardised(theirs.entries)
-        if reading.pattern:
-            apply_pattern(theirs, reading.pattern)
-        return _texts(known_classes(theirs))
+    elif theirs := _catalog_at(sibling, reading):
+        with suppress(ShardfeedError):
+            theirs.entries = standardised(theirs.entries)
+            if reading.pattern:
+                apply_pattern(theirs, reading.pattern)
+            return _texts(known_classes(theirs))
     return set()
+
+
+def _catalog_at(sibling: Path, reading: Reading) -> Catalog | None:
+    """Return all of a sibling's samples, or None if it cannot be read as the source was."""
+    enough = None if sibling.is_file() else _MOST_SAMPLES
+    try:
+        if sum(map(os.path.getsize, [sibling] if sibling.exists() else glob.glob(str(sibling)))) > _SLOW_TO_LIST:
+            log.warning(f"Listing {sibling}, to compare its classes. That takes a while; --classes-from spares it.")
+        theirs = open_source(sibling, replace(reading, enough=enough), open_store).catalog()
+    except (ShardfeedError, OSError):
+        return None
+    if enough and len(theirs.entries) >= enough:
+        raise ShardfeedError(
+            f"{sibling} has {enough:,} samples or more, too many to compare its classes with the source's. "
+            f"If the source lacks one, their labels would differ. {_REMEDY}"
+        )
+    return theirs
 
 
 def _texts(classes: pa.Table) -> set[str]:

@@ -6,6 +6,7 @@ import shardfeed as sf
 from tests.sources import jpeg, write_tar
 
 TWO = "{0..1}"
+FLAT = "{split}-{n}.tar"
 
 
 def write_split(folder, layout, split, classes):
@@ -19,10 +20,10 @@ def write_split(folder, layout, split, classes):
     return f"{folder}/{layout.format(split=split, n=TWO)}"
 
 
-def labels_of(tars, out, **options):
+def labels_of(tars, out, function=sf.index, **options):
     """Return the label of each stored class."""
-    sf.index(tars, out, workers=0, overwrite=True, **options)
-    index = sf.Dataset(out).index.to_pydict()
+    function(tars, out, workers=0, overwrite=True, **options)
+    index = sf.Dataset(out, storage_options=options.get("storage_options")).index.to_pydict()
     return {key.partition("_")[2]: label for key, label in zip(index["source_key"], index["label"], strict=True)}
 
 
@@ -53,10 +54,38 @@ def test_tars_whose_labels_agree_or_that_share_no_class_pass(tmp_path, caplog, t
     assert all(right.get(name, label) == label for name, label in found.items()) and "--classes-from" not in caplog.text
 
 
-def test_ranks_that_cannot_be_compared_are_told(tmp_path, caplog):
-    tars = write_split(tmp_path, "{split}-{n}.tar", "val", [10, 30])
-    assert labels_of(tars, tmp_path / "a", labels="identity") == {"10": 10, "30": 30} and not caplog.text
-    assert labels_of(tars, tmp_path / "a") == {"10": 0, "30": 1} and "--classes-from" in caplog.text
+@pytest.mark.parametrize("function", [sf.index, sf.convert])
+@pytest.mark.parametrize("place", ["alone", "beside test", "in a bucket", "beside too many"])
+def test_ranks_that_cannot_be_compared_stop(tmp_path, bucket, prefix, monkeypatch, function, place):
+    here = tmp_path / "tars"
+    train = write_split(
+        tmp_path / "elsewhere" if place in ("alone", "beside test") else here, FLAT, "train", [10, 20, 30]
+    )
+    tars = write_split(here, FLAT, "val", [10, 30])
+    options = {"function": function, "storage_options": bucket.options}
+    right = labels_of(train, tmp_path / "a", **options)
+    if place == "beside test":
+        write_split(here, FLAT, "test", [10, 30])
+    elif place == "in a bucket":
+        tars = tars.replace(str(here), bucket.upload(here, prefix))
+    elif place == "beside too many":
+        monkeypatch.setattr("shardfeed.converters.labels.siblings._MOST_SAMPLES", 2)
+    with pytest.raises(sf.ShardfeedError, match="compare .* labels would differ.*--classes-from.*--labels rank"):
+        labels_of(tars, tmp_path / "b", **options)
+    assert labels_of(tars, tmp_path / "b", classes_from=tmp_path / "a", **options).items() <= right.items()
+    assert labels_of(tars, tmp_path / "b", labels="rank", **options) == {"10": 0, "30": 1}
+
+
+def test_a_lone_split_with_dense_numbers_keeps_them(tmp_path):
+    assert labels_of(write_split(tmp_path, FLAT, "val", [0, 2, 3]), tmp_path / "a") == {"0": 0, "2": 2, "3": 3}
+
+
+def test_a_large_sibling_is_compared_to_its_last_sample(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("shardfeed.converters.labels.siblings._SLOW_TO_LIST", 0)
+    write_split(tmp_path, FLAT, "train", [10, 30, 40, 20])
+    with pytest.raises(sf.ShardfeedError, match="lacks 1 class .* '20'"):
+        labels_of(write_split(tmp_path, FLAT, "val", [10, 30, 40]), tmp_path / "a")
+    assert "takes a while" in caplog.text
 
 
 def test_a_list_of_tars_is_told_the_pattern_to_write(tmp_path):
