@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardfeed.shards.codecs import images, orientation
+from shardfeed.shards.codecs import image_info, images, orientation
 from shardfeed.shards.format.fields import LIST_KIND
 from shardfeed.shards.format.picture_lists import pictures_in
 
@@ -33,5 +33,5 @@ class Images(Kind):
 
 def size_and_turn(file: bytes) -> tuple[Size, int]:
     """Return a picture's upright size, and the orientation that turns it so. In a list, its own tag decides that."""
-    size, turn = images.size_and_orientation(file)
+    size, turn = image_info.size_and_orientation(file)
     return orientation.turned_size(size, turn), turn

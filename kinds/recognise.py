@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeGuard
 
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info
 from shardfeed.shards.errors import ShardfeedError, listed, quoted
 from shardfeed.shards.format.fields import KINDS_IN_JSON
 
@@ -58,11 +58,11 @@ def as_declared(kind: str, is_image_file: bool) -> str:
     return Depth.name if kind == DepthImage.name else kind
 
 
-def kind_of_image(field: str, data: bytes, info: images.ImageInfo) -> Kind:
+def kind_of_image(field: str, data: bytes, info: image_info.ImageInfo) -> Kind:
     """Return a mask or depth if the name says so, a raster if an image would lose its meaning, and else an image."""
     named = kind_named_in(field)
     if info.by_pillow and info.bands == 1:
-        if isinstance(named, Mask) and (info.plane or (info.extension == "jpg" and images.describe(data).plane)):
+        if isinstance(named, Mask) and (info.plane or (info.extension == "jpg" and image_info.describe(data).plane)):
             return named
         if isinstance(named, Depth) and info.deep:
             return KINDS[DepthImage.name]

@@ -21,7 +21,7 @@ from shardfeed.kinds.plain import Bytes, Integer, Json, NumpyArray, Text
 from shardfeed.kinds.recognise import kind_named_in
 from shardfeed.kinds.table import KINDS, kind_called
 from shardfeed.kinds.video import Video
-from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.codecs import arrays, image_info, images
 from shardfeed.shards.errors import DataError, ShardfeedError, quoted, shortened
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
@@ -160,14 +160,14 @@ def _encoded(value: Any, kind: Kind) -> Member:
         raise DataError('a list of pictures cannot be computed. Return one array, and keep it with the kind "array"')
     if isinstance(kind, Image):
         data = value.data if isinstance(value, Member) else value if isinstance(value, bytes) else _png(value)
-        info = images.validate(data, Pillow.MAX_IMAGE_PIXELS or 2**40)
+        info = image_info.validate(data, Pillow.MAX_IMAGE_PIXELS or 2**40)
         return Member(data, kind.name, info.extension, "uint8", info.width, info.height)
     if isinstance(value, Member):
         return Member(value.data, kind.name, value.extension, value.dtype)
     if isinstance(value, bytes):
         is_image_file = kind.from_images and images.has_signature(value)
         usual = "npy" if value.startswith(arrays.MAGIC) else next(iter(kind.extensions), "bin")
-        return Member(value, kind.name, images.describe(value).extension if is_image_file else usual)
+        return Member(value, kind.name, image_info.describe(value).extension if is_image_file else usual)
     if isinstance(kind, Json):
         return Member(compact_json(_as_python(value)).encode(), kind.name, "json")
     if isinstance(kind, Text) and isinstance(value, str):

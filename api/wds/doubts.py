@@ -11,7 +11,7 @@ from shardfeed.converters.conversion.doubts import weigh_image
 from shardfeed.converters.notes import stop_at_doubts, taking_notes
 from shardfeed.kinds.recognise import declared_kind
 from shardfeed.kinds.table import KINDS
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info
 from shardfeed.shards.errors import AmbiguityError, DataError, listed, quoted
 from shardfeed.shards.format.fields import METADATA
 from shardfeed.shards.format.manifest import DEFAULT_MAX_RECORD_SIZE
@@ -58,9 +58,9 @@ def are_photographs(name: str, values: Mapping[str, Any]) -> bool:
             for key, value in values.items():
                 with suppress(DataError):  # which decoding will report
                     if isinstance(value, bytes):
-                        weigh_image(key, name, images.describe(value), beside_others=True)
+                        weigh_image(key, name, image_info.describe(value), beside_others=True)
                     elif isinstance(value, Pillow.Image):
-                        weigh_image(key, name, images.described(value), beside_others=True)
+                        weigh_image(key, name, image_info.described(value), beside_others=True)
         stop_at_doubts(notes, final=True)
     except AmbiguityError as error:
         raise AmbiguityError(in_our_words(error)) from None
@@ -68,7 +68,7 @@ def are_photographs(name: str, values: Mapping[str, Any]) -> bool:
     for key, value in values.items():
         with suppress(DataError):
             counts[key] = _count_colours(value)
-            if counts[key] > images.FEW_LEVELS:
+            if counts[key] > image_info.FEW_LEVELS:
                 return True
     if flat := [key for key, count in counts.items() if count > 1]:
         raise AmbiguityError(
@@ -82,5 +82,5 @@ def are_photographs(name: str, values: Mapping[str, Any]) -> bool:
 def _count_colours(value: Any) -> int:
     """Return how many colours an image has, decoded or not, up to one more than a few."""
     pixels = KINDS["image"].value_of(value, DEFAULT_MAX_RECORD_SIZE) if isinstance(value, bytes) else as_pixels(value)
-    colours = Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).getcolors(images.FEW_LEVELS)
-    return len(colours) if colours else images.FEW_LEVELS + 1
+    colours = Pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).getcolors(image_info.FEW_LEVELS)
+    return len(colours) if colours else image_info.FEW_LEVELS + 1

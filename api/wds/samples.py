@@ -32,7 +32,7 @@ from shardfeed.kinds.upright import Shown, turns_of
 from shardfeed.pipelines.distributed.ranks import Ranks
 from shardfeed.samplers.plan import Layout
 from shardfeed.samplers.randomness import derive
-from shardfeed.shards.codecs import arrays, gzipped, images, rasters
+from shardfeed.shards.codecs import arrays, gzipped, image_info, images, rasters
 from shardfeed.shards.codecs.orientation import turned_size
 from shardfeed.shards.errors import AmbiguityError, DataError, ShardfeedError
 from shardfeed.shards.format.fields import ABSENT, KINDS_IN_JSON, METADATA
@@ -164,13 +164,13 @@ def _final_kind(
     if name == Boxes.name and not is_image:
         return UndeclaredBoxes()
     if is_image and isinstance(value, bytes) and value.startswith(rasters.TIFF_SIGNATURES):
-        return kind_of_image(name, value, images.describe(value))
+        return kind_of_image(name, value, image_info.describe(value))
     if not is_image or not kind_named_in(name):
         return KINDS[name] if name in KINDS and KINDS[name].known_by_name else kind
     if isinstance(value, bytes):
-        return kind_of_image(name, value, images.describe(value))
+        return kind_of_image(name, value, image_info.describe(value))
     if isinstance(value, Image.Image) and len(value.getbands()) == 1:
-        return kind_of_image(name, b"", images.described(value))
+        return kind_of_image(name, b"", image_info.described(value))
     if name == Depth.name or isinstance(kind_named_in(name), Mask):
         raise _lost_values(name, sample)
     return kind
@@ -281,11 +281,11 @@ def as_pixels(value: Any) -> Any:
 def as_stored(sample: Sample, value: Any) -> tuple[Size, int]:
     """Return an image's stored size, and its EXIF orientation."""
     if isinstance(value, Image.Image):
-        return (value.height, value.width), images.described(value).orientation
+        return (value.height, value.width), image_info.described(value).orientation
     if isinstance(value, np.ndarray) and value.ndim > 1:
         return value.shape[:2], 1
     try:
-        return images.size_and_orientation(as_pixels(value))
+        return image_info.size_and_orientation(as_pixels(value))
     except DataError as error:
         raise ShardfeedError(f"The image of sample {sample.get('__key__')} cannot be read: {error}.") from None
 

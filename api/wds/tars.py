@@ -11,7 +11,7 @@ from shardfeed.converters.sources.tree.names import field_of, key_and_suffix, un
 from shardfeed.kinds.events import Events, events_member
 from shardfeed.pipelines.pixels.decoder import Encoded
 from shardfeed.pipelines.stages.batch import StageBatch
-from shardfeed.shards.codecs import arrays, gzipped, images
+from shardfeed.shards.codecs import arrays, gzipped, image_info, images
 from shardfeed.shards.format.fields import LIST_KIND, Field, member_suffix
 from shardfeed.shards.format.picture_lists import named, pictures_in
 from shardfeed.shards.format.tar import BLOCK
@@ -142,7 +142,7 @@ def _extension(data: bytes, known: tuple[str, ...]) -> str:
     fitting = [each for each in known if each.endswith(gzipped.SUFFIX) == data.startswith(gzipped.MAGIC)] or known
     found = next((extension for start, extension in _SIGNATURES.items() if data.startswith(start)), None)
     if found is None and images.EXTENSIONS.issuperset(fitting):
-        found = images.describe(data).extension
+        found = image_info.describe(data).extension
     return next((each for each in fitting if each == found), fitting[0])
 
 

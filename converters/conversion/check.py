@@ -25,7 +25,7 @@ from shardfeed.kinds.recognise import PLAIN_BOXES, declared_kind, kind_named_in,
 from shardfeed.kinds.table import KINDS, kind_called, pictures_of
 from shardfeed.kinds.upright import Shown, turns_of
 from shardfeed.kinds.video import Video
-from shardfeed.shards.codecs import arrays, images, videos
+from shardfeed.shards.codecs import arrays, image_info, videos
 from shardfeed.shards.codecs.orientation import turned_size
 from shardfeed.shards.errors import AmbiguityError, DataError, quoted
 from shardfeed.shards.format.fields import METADATA, Member
@@ -111,7 +111,7 @@ class Checker:
         if self.reading.kind.get(field) == Images.name:
             return self._list(key, field, list_member([PictureFile(data)]).data)
         limits = self.reading.limits
-        info = decoded_by(images.validate, data, limits.max_pixels)
+        info = decoded_by(image_info.validate, data, limits.max_pixels)
         if field in self.reading.kind:
             kind = self._declared_for_image(field, data, info)
         elif field == "image" and not (info.sixteen_bits or info.excess):
@@ -126,7 +126,7 @@ class Checker:
             dtype = decoded_type if isinstance(kind, Raster) else dtype
         return _Checked(Member(data, kind.name, info.extension, dtype, size[1], size[0]), info.orientation)
 
-    def _declared_for_image(self, field: str, data: bytes, info: images.ImageInfo) -> Kind:
+    def _declared_for_image(self, field: str, data: bytes, info: image_info.ImageInfo) -> Kind:
         kind = declared_kind(self.reading.kind[field], is_image_file=True)
         if not kind.from_images and kind.name != Bytes.name:
             raise AmbiguityError(
@@ -136,7 +136,7 @@ class Checker:
         if (one_band and info.bands > 1) or (not info.by_pillow and (one_band or isinstance(kind, Image))):
             raise DataError(f"it has {info.excess}, which {kind.name} cannot hold; pass --kind {field}=raster")
         if one_band:
-            if (info.sixteen_bits and not info.plane) or decoded_by(images.has_colour, data):
+            if (info.sixteen_bits and not info.plane) or decoded_by(image_info.has_colour, data):
                 raise DataError(
                     f"it has colours, but {kind.name} has one value a pixel; save it as grey or a palette, or pass "
                     f"--kind {field}=raster"
@@ -155,7 +155,7 @@ class Checker:
             video = decoded_by(videos.validate, member.data, limits.max_record_size, limits.max_pixels)
             return _Checked(member._replace(dtype="uint8", **video._asdict()))
         if isinstance(kind, Image):  # the loader trusts the index for its size
-            info = decoded_by(images.validate, member.data, limits.max_pixels)
+            info = decoded_by(image_info.validate, member.data, limits.max_pixels)
             if info.excess:
                 decoded_by(_size_and_type, member.data, kind, limits.max_record_size)
             return _Checked(member._replace(width=info.width, height=info.height), info.orientation)
@@ -165,7 +165,7 @@ class Checker:
         if self.arrays_are_sound and field not in self.reading.kind:
             return _Checked(member)
         if kind.from_images and not member.data.startswith((arrays.MAGIC, b"PK")):
-            tag = decoded_by(images.validate, member.data, limits.max_pixels).orientation
+            tag = decoded_by(image_info.validate, member.data, limits.max_pixels).orientation
         if isinstance(kind, Json):
             value = parse_json(member.data, limits.max_nesting)
         else:
@@ -244,10 +244,10 @@ def _naming(field: str, error: Exception) -> str:
     return str(error).replace("--kind FIELD=", f"--kind {field}=")
 
 
-def _recognised(key: str, field: str, data: bytes, info: images.ImageInfo, beside_others: bool) -> Kind:
+def _recognised(key: str, field: str, data: bytes, info: image_info.ImageInfo, beside_others: bool) -> Kind:
     kind = kind_of_image(field, data, info)
     if isinstance(kind, Image) and beside_others and isinstance(kind_named_in(field), Mask):
-        if info.sixteen_bits or decoded_by(images.has_colour, data):
+        if info.sixteen_bits or decoded_by(image_info.has_colour, data):
             raise AmbiguityError(
                 f"The {field!r} of {quoted(key)} is named like a mask, but has colours. Pass --kind {field}=raster to "
                 f"keep them exactly, or --kind {field}=image if resizing may blend them."

@@ -10,7 +10,7 @@ from shardfeed.converters.notes import doubt, is_settled, settle
 from shardfeed.kinds.boxes import Boxes, is_records
 from shardfeed.kinds.kind import Array, Size
 from shardfeed.kinds.points import Points
-from shardfeed.shards.codecs.images import ImageInfo
+from shardfeed.shards.codecs.image_info import ImageInfo
 from shardfeed.shards.errors import AmbiguityError, DataError, quoted
 
 NARROW = 1 / 4  # of the range of 16 bits, which leaves fewer than 64 of an image's 256 levels

@@ -4,7 +4,7 @@ from shardfeed.converters.executors.guard import decoded_by
 from shardfeed.converters.notes import doubt, settle
 from shardfeed.converters.options import Reading
 from shardfeed.kinds.images import size_and_turn
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.errors import DataError, quoted
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.format.picture_lists import PictureFile, list_member, pictures_in
@@ -27,9 +27,9 @@ def checked_list(key: str, field: str, data: bytes, reading: Reading) -> Member:
     return list_member(pictures, sizes)
 
 
-def _validated(key: str, field: str, file: bytes, reading: Reading) -> images.ImageInfo:
+def _validated(key: str, field: str, file: bytes, reading: Reading) -> image_info.ImageInfo:
     """A single image that 8-bit RGB cannot hold becomes a raster. In a list it cannot, so the user must accept that."""
-    info = decoded_by(images.validate, file, reading.limits.max_pixels)
+    info = decoded_by(image_info.validate, file, reading.limits.max_pixels)
     is_declared = field in reading.kind
     if info.excess and not info.by_pillow:
         raise DataError(f"it has {info.excess}, which a list of pictures cannot hold")

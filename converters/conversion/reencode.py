@@ -12,7 +12,7 @@ from shardfeed.kinds.images import Images, size_and_turn
 from shardfeed.kinds.kind import Array, Spatial
 from shardfeed.kinds.raster import Raster
 from shardfeed.kinds.table import KINDS
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.codecs.orientation import upright
 from shardfeed.shards.codecs.resampling import nearest, size_with_short_side
 from shardfeed.shards.errors import DataError
@@ -103,7 +103,7 @@ def _versions(data: bytes, field: str, member: Member, options: Options, reading
     for side in options.resize:
         name = _resized_name(field, side)
         size = size_with_short_side(pixels.shape[0], pixels.shape[1], side)
-        images.check_pixels(size[1], size[0], reading.limits.max_pixels)
+        image_info.check_pixels(size[1], size[0], reading.limits.max_pixels)
         versions[name] = resize(pixels, *size) if photograph else nearest(pixels, *size)
 
     usual = options.encode or (member.extension if member.extension in ("jpg", "webp") else "png")

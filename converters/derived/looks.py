@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from shardfeed.converters.conversion.reframing import central_square
-from shardfeed.shards.codecs import images, orientation
+from shardfeed.shards.codecs import image_info, images, orientation
 from shardfeed.shards.format.fields import LIST_KIND, Member
 from shardfeed.shards.format.picture_lists import pictures_in
 
@@ -28,7 +28,7 @@ def _pictures(member: Member | None) -> list[Image.Image]:
         return []
     if member.kind != LIST_KIND:
         return [_upright(member.data, member.turn)]
-    return [_upright(each.data, images.size_and_orientation(each.data)[1]) for each in pictures_in(member.data)]
+    return [_upright(each.data, image_info.size_and_orientation(each.data)[1]) for each in pictures_in(member.data)]
 
 
 def _upright(data: bytes, turn: int) -> Image.Image:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar, cast
 
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info
 from shardfeed.shards.errors import DataError, ShardfeedError
 from shardfeed.shards.system.children import Child, Failure
 
@@ -63,7 +63,7 @@ class Guard:
 def decoded_by(function: Callable[..., T], data: bytes, *arguments: Any) -> T:
     """Return `function(data, *arguments)`, which decodes that image file. A guarded crash is a `DataError`."""
     guard = _GUARD.get()
-    if guard is None or (not guard.all_files and images.is_common(data)):
+    if guard is None or (not guard.all_files and image_info.is_common(data)):
         return function(data, *arguments)
     return guard.call(function, (data, *arguments))
 

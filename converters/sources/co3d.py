@@ -16,7 +16,7 @@ from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch
 from shardfeed.kinds.depth import Depth, depth_member
 from shardfeed.kinds.mask import Mask
-from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.codecs import arrays, image_info, images
 from shardfeed.shards.errors import DataError, ShardfeedError, quoted
 from shardfeed.shards.format.fields import Member
 from shardfeed.shards.storage.folder import FolderStore
@@ -127,11 +127,11 @@ class Co3dSource:
         """It is cleaned here, once: that costs more than decoding it."""
         depth_name, mask_name = _depth_names(name)
         stored, fields = store.read(depth_name), {}
-        images.validate(stored, self.reading.limits.max_pixels)
+        image_info.validate(stored, self.reading.limits.max_pixels)
         depth = np.nan_to_num(Depth().value_of(stored, self.reading.limits.max_record_size), nan=0, posinf=0, neginf=0)
         if store.stat(mask_name):
             stored = store.read(mask_name)
-            extension, width, height, *_ = images.validate(stored, self.reading.limits.max_pixels)
+            extension, width, height, *_ = image_info.validate(stored, self.reading.limits.max_pixels)
             if (height, width) != depth.shape:
                 raise DataError("its mask has another size")
             depth[images.decode_plane(stored) <= 128] = 0

@@ -20,7 +20,7 @@ from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.watch import Watch, readable, unreadable
 from shardfeed.kinds.boxes import BOX_RECORD
 from shardfeed.kinds.events import events_member
-from shardfeed.shards.codecs import arrays, images
+from shardfeed.shards.codecs import arrays, image_info
 from shardfeed.shards.errors import DataError, ShardfeedError, listed
 from shardfeed.shards.system.sizes import check_unpacked
 
@@ -151,7 +151,7 @@ class EventsSource:
             sound = isinstance(frames, h5py.Dataset) and not frames.external and not frames.is_virtual
             if frames is None or not sound or frames.ndim != 4 or frames.dtype.kind not in "biuf":
                 raise DataError("the HDF5 file does not hold `data` of frames × channels × height × width")
-            images.check_pixels(frames.shape[3], frames.shape[2] * frames.shape[1], limits.max_pixels)
+            image_info.check_pixels(frames.shape[3], frames.shape[2] * frames.shape[1], limits.max_pixels)
             check_unpacked(frames.dtype.itemsize * math.prod(frames.chunks or frames.shape[1:]), limits.max_record_size)
             yield frames
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.errors import DataError
 
 _CHANNELS, _HEIGHT, _WIDTH, _DATA, _LABEL, _FLOATS, _ENCODED = range(1, 8)
@@ -46,7 +46,7 @@ class Datum:
         channels, height, width = self.shape
         if channels not in (1, 3, 4) or not self.data or channels * height * width != len(self.data):
             raise DataError(f"the Datum says {channels}×{height}×{width}, but has {len(self.data):,} bytes")
-        images.check_pixels(width, height, max_pixels)
+        image_info.check_pixels(width, height, max_pixels)
         rgb_order = [2, 1, 0, 3][:channels] if channels > 1 else [0]
         planes = np.frombuffer(self.data, np.uint8).reshape(self.shape)[rgb_order]
         return images.encode(np.ascontiguousarray(planes.transpose(1, 2, 0)), "png", 100)

@@ -13,7 +13,7 @@ from shardfeed.converters.source import Catalog, Damage, Entry, Sample
 from shardfeed.converters.sources import pickles
 from shardfeed.converters.sources.listing import Rows, as_text, in_natural_order, valid_text, with_identities
 from shardfeed.converters.text import decoded, encoding_of
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.errors import DataError
 
 from .database import Database, LmdbSource, check_count
@@ -110,7 +110,7 @@ class Folder2LmdbSource(_ValuesSource):
             return Sample({"image": value[pair[0]]})
         image, labels = self._unpacked(value)
         if isinstance(image, np.ndarray):  # raw pixels
-            images.check_pixels(image.shape[1], image.shape[0], self.reading.limits.max_pixels)
+            image_info.check_pixels(image.shape[1], image.shape[0], self.reading.limits.max_pixels)
             image = images.encode(image, "png", 100)
         plain = not labels or (len(labels) == 1 and entry["identity"] is not None)
         if plain:

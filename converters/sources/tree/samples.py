@@ -29,7 +29,7 @@ from shardfeed.converters.sources.matching import matched_part
 from shardfeed.converters.watch import Watch
 from shardfeed.kinds.plain import Bytes
 from shardfeed.kinds.table import kind_of_extension
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.errors import DataError
 from shardfeed.shards.format.fields import METADATA
 from shardfeed.shards.storage.locations import common_folder
@@ -176,7 +176,7 @@ def _disguised_pictures(files: list[File], content: Callable[[File], bytes], rea
         with suppress(DataError):
             data = content(file)
             # A camera's raw file is a TIFF too, of which Pillow reads only the thumbnail.
-            return images.has_signature(data) and images.describe(data).extension != "tiff"
+            return images.has_signature(data) and image_info.describe(data).extension != "tiff"
         return False
 
     return {

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from PIL import Image, PngImagePlugin
 
-from shardfeed.shards.codecs import images
+from shardfeed.shards.codecs import image_info, images
 from shardfeed.shards.errors import DataError
 from tests.sources import encoded, jpeg, picture, pillow_pixels
 
@@ -21,7 +21,7 @@ FORMS = {
 @pytest.mark.parametrize(("extension", "form"), [(e, form) for e, forms in FORMS.items() for form in forms], ids=str)
 def test_every_form_decodes_to_pillows_rgb(photo, extension, form):
     data = encoded(photo, form[0], form[1], **form[2])
-    assert images.validate(data, LIMIT)[:3] == (extension, 220, 180)
+    assert image_info.validate(data, LIMIT)[:3] == (extension, 220, 180)
     assert np.array_equal(images.decode(data), pillow_pixels(data))
 
 
@@ -34,8 +34,8 @@ def test_an_orientation_is_reported_and_a_thumbnail_is_ignored(photo):
     exif = Image.Exif()
     exif[0x0112] = 6
     data = encoded(photo, exif=exif, comment=jpeg(0))
-    assert images.validate(data, LIMIT)[:3] == ("jpg", 220, 180)
-    assert images.decode(data).shape == (180, 220, 3) and images.validate(data, LIMIT).orientation == 6
+    assert image_info.validate(data, LIMIT)[:3] == ("jpg", 220, 180)
+    assert images.decode(data).shape == (180, 220, 3) and image_info.validate(data, LIMIT).orientation == 6
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -46,10 +46,10 @@ def test_an_exif_block_gives_pillows_orientation_and_a_damaged_one_no_error(tag,
     exif = Image.Exif()
     exif.endian, exif[0x010F], exif[0x0112], exif[0x0131] = order, "A maker", tag, "A program"
     block = bytearray(exif.tobytes())
-    assert images.validate(encoded(picture(0), exif=bytes(block)), LIMIT).orientation == (tag if 0 < tag < 9 else 1)
+    assert image_info.validate(encoded(picture(0), exif=bytes(block)), LIMIT).orientation == (tag if 0 < tag < 9 else 1)
     for place, byte in damage:
         block[place % len(block)] = byte
-    assert 1 <= images.validate(encoded(picture(0), exif=bytes(block)), LIMIT).orientation <= 8
+    assert 1 <= image_info.validate(encoded(picture(0), exif=bytes(block)), LIMIT).orientation <= 8
 
 
 def test_sixteen_bit_grey_is_scaled_not_clipped():
@@ -59,7 +59,7 @@ def test_sixteen_bit_grey_is_scaled_not_clipped():
 
 def test_stray_bytes_between_markers_are_tolerated():
     data = jpeg(1)[:20] + b"ab" + jpeg(1)[20:]
-    assert images.validate(data, LIMIT)[:3] == ("jpg", 48, 48)
+    assert image_info.validate(data, LIMIT)[:3] == ("jpg", 48, 48)
     assert np.array_equal(images.decode(data), pillow_pixels(jpeg(1)))
 
 
@@ -78,13 +78,13 @@ def test_stray_bytes_between_markers_are_tolerated():
 )
 def test_unsound_data_is_refused(data):
     with pytest.raises(DataError):
-        images.validate(data, LIMIT)
+        image_info.validate(data, LIMIT)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
 def test_too_many_pixels_are_refused_with_the_flag(format):
     with pytest.raises(DataError, match="48×48 pixels.*--max-pixels"):
-        images.validate(encoded(picture(1), format), 48 * 48 - 1)
+        image_info.validate(encoded(picture(1), format), 48 * 48 - 1)
 
 
 def test_large_png_text_is_read_and_pillows_limits_are_put_back():
@@ -102,7 +102,7 @@ def test_what_validates_decodes_at_the_stated_size(format):
         for at in random.integers(0, 700, number % 4):
             data[at % len(data)] = random.integers(256)
         try:
-            info = images.validate(bytes(data), 10**6)
+            info = image_info.validate(bytes(data), 10**6)
         except DataError:
             assert data != sound
             continue
