@@ -56,8 +56,13 @@ def _same(one, other):
     if isinstance(one, list):
         return len(one) == len(other) and all(map(_same, one, other))
     if torch.is_tensor(one):
-        return one.dtype == other.dtype and torch.equal(one.nan_to_num(-7), other.nan_to_num(-7))
+        return one.dtype == other.dtype and torch.equal(_comparable(one), _comparable(other))
     return np.array_equal(one, other)
+
+
+def _comparable(tensor):
+    """The oldest torch cannot compare wide unsigned numbers."""
+    return tensor.nan_to_num(-7) if tensor.is_floating_point() else tensor.long()
 
 
 def joined(ranks):

@@ -3,6 +3,7 @@
 import json
 import os
 from datetime import timedelta
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -29,8 +30,8 @@ class Meeting:
             return
         name = f"shardfeed/meeting/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}/{next(_meetings)}"
         try:
-            self._store = default_store() if dist.is_initialized() else _launchers_store(rank, world_size)
-            self._group = _dist.ProcessGroupGloo(_dist.PrefixStore(name, self._store), rank, world_size, _TO_ARRIVE)
+            store = default_store() if dist.is_initialized() else _launchers_store(rank, world_size)
+            self._group = _dist.ProcessGroupGloo(_dist.PrefixStore(name, store), rank, world_size, _TO_ARRIVE)
         except (RuntimeError, ValueError) as error:
             raise ShardfeedError(
                 f"The {world_size} ranks of this job could not meet ({str(error).splitlines()[0]}). Make this call on "
@@ -63,5 +64,7 @@ class Meeting:
         return tensor
 
 
+@cache
 def _launchers_store(rank: int, world_size: int) -> Any:
+    """It is kept for good. If rank 0 serves it, a later `init_process_group` may connect before that rank is back."""
     return next(_dist.rendezvous("env://", rank, world_size, timeout=_TO_ARRIVE))[0]

@@ -49,6 +49,7 @@ def test_a_zoom_keeps_the_same_box_in_any_form(convert, tmp_path):
     assert torch.equal(found[0]["image"], found[1]["image"]) and len(found[1]["bbox"][0]) == 1
 
 
+@pytest.mark.newest  # for torchvision to take points
 def test_points_as_fractions_stay_fractions(convert, tmp_path):
     data = convert(
         sample(tmp_path / "a.tar", eyes_npy=npy(np.array([[0.25, 0.5, 1]]))), kind={"eyes": "points:fractions"}

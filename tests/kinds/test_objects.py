@@ -77,8 +77,11 @@ def albumentations_crop():
         sf.Fit((30, 60)),
         sf.PadToLargest(32),
         sf.PrincipalResize((32, 40), turn=1),
-        sf.Map(v2.Compose([v2.RandomZoomOut(p=1), v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes()])),
-        sf.Map(v2.RandomCrop(24)),
+        pytest.param(
+            sf.Map(v2.Compose([v2.RandomZoomOut(p=1), v2.RandomIoUCrop(), v2.SanitizeBoundingBoxes()])),
+            marks=pytest.mark.newest,  # for the keypoints
+        ),
+        pytest.param(sf.Map(v2.RandomCrop(24)), marks=pytest.mark.newest),
         pytest.param(albumentations_crop, marks=pytest.mark.newest),
     ],
     ids=lambda stage: type(stage).__name__,

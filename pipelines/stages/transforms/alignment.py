@@ -73,8 +73,8 @@ def check_alignment(
             raise ShardfeedError(
                 f"{stage} moves the pixels of {image!r}, and would leave {listed(own.left)} behind. Use one of "
                 f"shardfeed's stages instead. Or give {stage} the geometric part alone, as a torchvision v2 transform"
-                f"{' or an albumentations one' * (stage == 'Map')}: those take boxes, points, and masks and depth "
-                f"of the image's size. If the others are meant to stay, pass fields={moving}."
+                f"{' or an albumentations one' * (stage == 'Map')}: those take boxes, masks and depth of the image's "
+                f"size, and points (torchvision from 0.23 on). If the others are meant to stay, pass fields={moving}."
             )
     aligned = [(name, example) for name, example in examples.items() if f"{name}_key" not in batch]
     for name, other in aligned[1:]:

@@ -23,6 +23,6 @@ def as_tensor(value: Any) -> Tensor:
     tensor = torch.from_numpy(value.copy()) if isinstance(value, np.ndarray) else value
     if tensor.dtype == torch.bool:
         return tensor.byte()
-    if tensor.dtype.is_signed or tensor.dtype == torch.uint8:
-        return tensor
-    return tensor.int() if tensor.dtype.itemsize == 2 else tensor.long()
+    if tensor.dtype == torch.uint16:
+        return tensor.int()
+    return tensor.long() if tensor.dtype in (torch.uint32, torch.uint64) else tensor

@@ -45,6 +45,7 @@ def voc(*objects, size=(80, 40)):
     return f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{inner}</annotation>"
 
 
+@pytest.mark.newest  # an old torchvision cannot read compressed masks
 def test_coco_converts_with_no_option_to_what_torchvision_reads(tmp_path, convert):
     path = write_coco(tmp_path)
     write_coco(tmp_path, "val2017", count=2)  # its images have the same names
