@@ -74,6 +74,11 @@ def split_ending(operations: list[Operation]) -> tuple[list[Operation], Ending]:
     return operations, (None, mirrored, "")
 
 
+def only_mirrors(operations: list[Operation]) -> bool:
+    """Say whether they are one mirror, or none at all."""
+    return not operations or (len(operations) == 1 and type(operations[0].action) is Mirror)
+
+
 def _changed(image: Array, change: Change) -> Array:
     changed = change.function(image, change.setting)
     if changed.shape != image.shape or changed.dtype != image.dtype:

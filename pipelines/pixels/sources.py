@@ -1,7 +1,7 @@
 """Where the pixels of a field come from once they are needed: from its members, or from other fields."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from time import perf_counter
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 
 from shardfeed.kinds.kind import Array, Size
 from shardfeed.pipelines.trace import StageFailure, current_trace, timed
+from shardfeed.shards.codecs import jpeg
 from shardfeed.shards.codecs.orientation import reversed_axes
 from shardfeed.shards.errors import ShardfeedError
 
@@ -86,6 +87,25 @@ class StoredPictures:
         started = self._decode(sample, operations, final_size)
         self._seconds[self._stage] += perf_counter() - began
         return started
+
+    def plain_images(self, samples: Iterable[int], size: Size) -> Iterator[tuple[int, Array]]:
+        """Yield the pixels of those images that are ordinary JPEGs of this size, or that a decoded cache has.
+
+        It is `start` without its choices. Each array is overwritten by the next.
+        """
+        decoder, seconds, stage = self._decoder, self._seconds, self._stage
+        if self.copies or decoder.backwards is not None or decoder.encoded.turns is not None or not jpeg.compiled:
+            return
+        pixels = np.empty((*size, 3), np.uint8)
+        whole = (*size, 0, 0, *size)
+        for sample in samples:
+            began = perf_counter()
+            data = decoder.members[sample]
+            if type(data) is bytes and jpeg.compiled.decode(data, pixels, *whole):
+                data = pixels
+            seconds[stage] += perf_counter() - began
+            if type(data) is np.ndarray and data.shape == pixels.shape:
+                yield sample, data
 
     def _decode(self, sample: int, operations: list[Operation], final_size: Size) -> Started:
         data = self._decoder.members[sample]

@@ -11,7 +11,8 @@ from shardfeed.kinds.image import Image
 from shardfeed.kinds.images import Images
 from shardfeed.kinds.kind import Array
 from shardfeed.pipelines.pixels.native import FLOATS, write
-from shardfeed.pipelines.pixels.operations import NO_ENDING, Ending
+from shardfeed.pipelines.pixels.operations import NO_ENDING, Ending, only_mirrors
+from shardfeed.pipelines.pixels.sources import StoredPictures
 from shardfeed.pipelines.stages.batch import StageBatch
 from shardfeed.pipelines.stages.field import Field
 from shardfeed.pipelines.stages.joined import Allocate, join_anew, joined
@@ -33,9 +34,12 @@ def collate(batch: StageBatch, normalizers: Mapping[str, Normalize], allocate: A
     stackers = {name: _Stacker(name, batch, normalizers.get(name), allocate) for name in shown}
     lazy = [(stackers[name], field) for name, field in shown.items() if field.source and not _has_lists(field)]
     count = len(lazy[0][1].pending) if lazy else 0
+    done = set[int]()
     for sample in range(count):  # sample by sample, since branches share each decoding
-        for stacker, field in lazy:
+        for stacker, field in () if sample in done else lazy:
             stacker.put(sample, count, *field.unfinished(sample))
+        if sample == 0 and len(lazy) == 1:
+            done = stacker.put_plain_images(field)
     fields: dict[str, Field] = {}
     for name, field in shown.items():
         if _has_lists(field):
@@ -156,6 +160,23 @@ class _Stacker:
             raise StageFailure(stage or current_trace().stage, sample) from error
         if resizing:  # which takes longer than all else that was done with it
             current_trace().seconds[stage] += perf_counter() - began
+
+    def put_plain_images(self, field: Field) -> set[int]:
+        """After the first sample, write those that are at most to be mirrored, and return which they were.
+
+        For small images, the way through `Field.unfinished` and `put` takes a tenth of the time.
+        """
+        if type(field.source) is not StoredPictures or type(field.kind) is not Image:
+            return set()
+        if self.as_list or self.batch.channels_first or self._type_of_constants not in (None, np.uint8):
+            return set()
+        size, pending = self._shape[:2], field.pending
+        samples = [n for n in range(1, len(pending)) if field.sizes[n] == size and only_mirrors(pending[n])]
+        done = set()
+        for sample, pixels in field.source.plain_images(samples, size):
+            write(pixels, self.out[sample], self._constants, None, bool(pending[sample]))
+            done.add(sample)
+        return done
 
     def _put_clip(self, clip: Array, out: Array, is_planar: bool) -> None:
         if not self.normalize:
