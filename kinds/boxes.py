@@ -8,7 +8,6 @@ is the last pixel inside.
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from shardfeed.shards.errors import DataError
 
@@ -129,7 +128,7 @@ def _as_rows(boxes: Array) -> Array:
         return boxes
     if not len(boxes):
         return np.empty((0, len(_COLUMNS)), np.float32)
-    return np.array(structured_to_unstructured(boxes[list(_COLUMNS)], np.float32))
+    return np.stack([boxes[name] for name in _COLUMNS], -1).astype(np.float32)
 
 
 def _edge(boxes: Array) -> float:

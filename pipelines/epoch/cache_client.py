@@ -37,7 +37,6 @@ _AHEAD_BLOCKS = 16
 _STEPS_AT_ONCE = 256
 _PIECES_EARLY = 32  # a piece may be fetched early by its stay divided by this
 _RESTARTS = 3
-_STEPS_OF_A_LOOK = 1  # a trainer that takes no more only looks, and the default cache fetches nothing for it
 _FRESH = 5.0  # seconds
 
 
@@ -55,10 +54,10 @@ class CacheClient:
         self._units, self._visits = Units(release, []), list[Visits]()
         self._default = DefaultCache(self._units)
         self._unasked: Share | None = None  # of a pass that may take the default cache
+        self._may_only_look = False  # the trainer has yet to ask for a second batch, so nothing is fetched for it
         self._warned: set[str] = set()
         self._passes = self._deaths = 0
         self._child: Child | None = None
-        self._idle: Child | None = None  # started ahead for the default cache, and not yet given any work
         self._folder: str | None = None  # while a pass uses the cache
         self._temporary: TemporaryFolder | None = None
         self._size = self._done = 0
@@ -90,6 +89,7 @@ class CacheClient:
         self._ready = math.inf
         self._done, self._visits, self._complete = start, [], False
         self._unasked = None
+        self._may_only_look = False
         if not self._wanted(share.plan):
             if self._allowed and self._settings.by_default and self._fields and self._release.store.remote:
                 self._unasked = share
@@ -132,8 +132,7 @@ class CacheClient:
         if not self._schedule:
             return
         self._visits = [*(each for each in self._visits if each.lasts.max(initial=-1) >= self._done), stretch]
-        if self._child:
-            self._child.send(stretch)
+        self._send_visits([stretch])
 
     def located(self, members: Members, field: str, found: Found) -> Members:
         if not self._schedule or not self._folder or field not in self._fields:
@@ -148,6 +147,9 @@ class CacheClient:
         """Return whether the cache has all for this step that it is going to have."""
         while self._child and self._schedule:
             waiting = wait and step >= self._ready
+            if waiting and self._may_only_look:
+                self._may_only_look = False
+                self._send_visits(self._visits)
             if self._child.has_sent(self._watchdog.tick * waiting):
                 self._receive(self._child, self._schedule)
             elif not waiting:
@@ -164,8 +166,6 @@ class CacheClient:
 
     def done(self, steps: int) -> None:
         self._done = steps
-        if self._unasked and self._schedule and self._is_to_start(self._schedule):
-            self._send_schedule()
         if self._child and self._schedule:
             self._child.send(steps)
 
@@ -175,19 +175,15 @@ class CacheClient:
 
     def stop(self) -> None:
         """Fetch no more. The default cache keeps its files, for the next pass after a `break`."""
-        for child in filter(None, (self._child, self._idle)):
-            child.close()
+        if self._child:
+            self._child.close()
         if self._temporary:
             self._temporary.remove()
-        self._child = self._idle = self._temporary = self._folder = self._schedule = None
+        self._child = self._temporary = self._folder = self._schedule = None
 
     @property
     def _block_size(self) -> int:
         return self._units.sizes.block + BYTES_AN_ENTRY * len(self._fields)
-
-    def _is_to_start(self, schedule: Schedule) -> bool:
-        """Return whether the default cache is to be filled from now on. Until then it would only delay the trainer."""
-        return not self._child and not self._deaths and self._done > schedule.start + _STEPS_OF_A_LOOK
 
     def _wanted(self, plan: Plan) -> bool:
         store = self._release.store
@@ -237,12 +233,9 @@ class CacheClient:
             return
         self._size = self._default.size
         self._folder = self._folder or str(self._default.folder.path)
-        if self._child:
-            self._ready = schedule.start
-            self._child.send(schedule)
-        else:
-            self._ready = schedule.start + _STEPS_OF_A_LOOK + 1  # these are read directly
-            self._idle = self._idle or Child(fetcher.serve)
+        self._may_only_look = not self._child
+        self._ready = schedule.start + 1 if self._may_only_look else schedule.start  # that batch is read directly
+        self._send_schedule()
 
     def _advise(self, plan: Plan, needed: int, windows: dict[str, int]) -> None:
         if needed <= self._size:
@@ -270,10 +263,15 @@ class CacheClient:
     def _send_schedule(self) -> None:
         if not self._child:
             self._folder = self._folder or self._make_folder()
-            self._child, self._idle = self._idle or Child(fetcher.serve), None
+            self._child = Child(fetcher.serve)
             self._child.send((self._release.store, self._folder, self._size, not self._settings.folder))
-        for message in (self._schedule, *self._visits):
-            self._child.send(message)
+        self._child.send(self._schedule)
+        self._send_visits(self._visits)
+
+    def _send_visits(self, stretches: list[Visits]) -> None:
+        if self._child and not self._may_only_look:
+            for stretch in stretches:
+                self._child.send(stretch)
 
     def _make_folder(self) -> str:
         if self._settings.folder:

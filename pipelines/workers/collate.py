@@ -164,11 +164,10 @@ class _Stacker:
     def put_plain_images(self, field: Field) -> set[int]:
         """After the first sample, write those that are at most to be mirrored, and return which they were.
 
-        For small images, the way through `Field.unfinished` and `put` takes a tenth of the time.
+        For small images, the way through `Field.unfinished` and `put` takes a twentieth of all time.
         """
-        if type(field.source) is not StoredPictures or type(field.kind) is not Image:
-            return set()
-        if self.as_list or self.batch.channels_first or self._type_of_constants not in (None, np.uint8):
+        is_plain = type(field.kind) is Image and not self.as_list and not self.batch.channels_first
+        if not is_plain or type(field.source) is not StoredPictures:
             return set()
         size, pending = self._shape[:2], field.pending
         samples = [n for n in range(1, len(pending)) if field.sizes[n] == size and only_mirrors(pending[n])]

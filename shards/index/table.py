@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from shardfeed.shards.format.column_types import with_large_offsets
@@ -83,7 +84,11 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
         column = column.cast(large)
     if not pa.types.is_integer(column.type) or not column.null_count:
         return column.combine_chunks()
-    # Arrow leaves the values under nulls undefined; `array` promises -1 there.
-    values = as_numpy(column, -1 if pa.types.is_signed_integer(column.type) else 0)
-    valid = np.packbits(as_numpy(column.is_valid()), bitorder="little")
-    return pa.Array.from_buffers(column.type, len(column), [pa.py_buffer(valid), pa.py_buffer(values)])
+    # Arrow leaves the values under nulls undefined; `array` promises -1 there. All is done with buffers, since a
+    # Python or NumPy value would make pyarrow import pandas, which delays the first batch by 0.3 s.
+    byte = b"\xff" if pa.types.is_signed_integer(column.type) else b"\0"
+    filling = pa.py_buffer(byte * (len(column) * column.type.byte_width))
+    whole = column.combine_chunks()
+    values = pc.coalesce(whole, pa.Array.from_buffers(column.type, len(column), [None, filling]))
+    valid = pc.invert(whole.is_null())  # which has no offset, as `is_valid` may
+    return pa.Array.from_buffers(column.type, len(column), [valid.buffers()[1], values.buffers()[1]])
