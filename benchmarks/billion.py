@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardfeed.pipelines.data.view import View
+from shardfeed.pipelines.epoch.position import Place
 from shardfeed.shards.format.index_writer import StoredIndex, described, footer_of, index_paths, write_rows
 from shardfeed.shards.format.manifest import IDENTITIES, MANIFEST, Footer, Manifest, StoredFile
 from shardfeed.shards.index.by_shard import IndexByShard
@@ -78,7 +79,7 @@ def rank(url: str, name: str, last: bool, whole: bool) -> Figures:
             sf.Dataset(url), _sampler(name), stages, workers=WORKERS, rank=RANK, world_size=RANKS
         ) as loader:
             if last:
-                loader.load_state_dict(loader.state_dict() | {"step": len(loader) - 1})
+                loader._passes.move(Place(0, len(loader) - 1))  # as a state from there would
             batches = iter(loader)
             next(batches)
             seconds = time.perf_counter() - began
