@@ -32,7 +32,10 @@ from .pattern import apply_pattern
 
 _MOST_SAMPLES = 10_000_000  # of a sibling that is many files, whose whole listing is held in memory
 _SLOW_TO_LIST = 4 << 30  # bytes
-_REMEDY = "Pass --classes-from with a release or a file that has all classes, or --labels rank if they need not agree."
+_REMEDY = (
+    "Pass --classes-from with the training set's release, or with a file that has all classes. If they need not agree, "
+    "pass --labels rank."
+)
 
 
 def check_siblings(catalog: Catalog, reading: Reading) -> None:
@@ -146,15 +149,17 @@ def _siblings(reading: Reading) -> Iterator[tuple[Path, str, Path]]:
     """Yield the folder of the splits, the source's name there, and each path that differs only in the split."""
     if not (place := path_on_disk(reading.location)):
         return
-    path = Path(place)
-    if path.suffix == ".tar" and not path.is_dir():
-        yield from ((path.parent, path.name, pattern) for pattern in _tars_of_other_splits(path))
+    path, found = Path(place), set[Path]()
     for own in (path, path.parent) if path.exists() else ():
         with suppress(OSError):  # a folder may be entered and yet not listed
             name = _in_words(own.name)
             for other in sorted(own.parent.iterdir()) if split_in(name) else ():
                 if are_siblings(name, _in_words(other.name)) and (sibling := other / path.relative_to(own)).exists():
+                    found.add(sibling)
                     yield own.parent, own.name, sibling
+    for files in () if path.is_dir() else _files_of_other_splits(path):
+        if files not in found:
+            yield path.parent, path.name, files
 
 
 def _in_words(name: str) -> str:
@@ -162,8 +167,8 @@ def _in_words(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=list|split)", "_", name)
 
 
-def _tars_of_other_splits(path: Path) -> Iterator[Path]:
-    """Yield `train-*.tar` for `val-{0..3}.tar`, and `train/*.tar` for `val/000.tar`, where there are such."""
+def _files_of_other_splits(path: Path) -> Iterator[Path]:
+    """Yield `train-*.tar` for `val-{0..3}.tar`, and `train/train.csv` for `val/val.csv`, where there are such."""
     if not (split := split_in(path.name) or split_in(path.parent.name)):
         return
     numbered = path.name.lower().find(split) + 1  # numbers before the split are part of the set's name
@@ -171,8 +176,8 @@ def _tars_of_other_splits(path: Path) -> Iterator[Path]:
     parts = re.split(f"(?i)(?<![a-z]){split}(?![a-z])", f"{path.parent.name}/{name}")
     for other in [word for word in SPLIT_WORDS if word != split] if len(parts) > 1 else ():
         for pattern in (path.parent.parent / each.join(parts) for each in (other, other.title())):
-            if glob.glob(str(pattern)):
-                yield pattern
+            if matches := glob.glob(str(pattern)):
+                yield pattern if len(matches) > 1 else Path(matches[0])
 
 
 def _classes_at(sibling: Path, catalog: Catalog, reading: Reading) -> set[str]:

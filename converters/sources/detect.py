@@ -187,10 +187,14 @@ def _format_of(location: str, open_store: OpenStore) -> str:
 def _format_at_url(url: str, name: str, open_store: OpenStore) -> str:
     if name.endswith((".bin", ".rec")) or "{" in name or "*" in name:
         return "verification" if name.endswith(".bin") else "recordio" if name.endswith(".rec") else "webdataset"
+    if name.endswith(TABLE_SUFFIXES):
+        return "table"
     store = open_store(url)
     names = ([MANIFEST] if store.stat(MANIFEST) else []) if store.web else [name for name, _ in store.list()]
     if MANIFEST in names and (store.web or IDENTITIES in names):
         return "release"
+    if any(map(is_image_name, names)) and not any(each.lower().endswith(".rec") for each in names):
+        return "folder"
     return _format_of_files(names) or "recordio"
 
 

@@ -96,6 +96,29 @@ def test_a_split_by_itself_stops_only_if_a_sibling_would_move_its_labels(convert
     assert [convert(name.format(split)).num_classes for split in ("train", "dev", "test")] == [3, 2, 2]
 
 
+@pytest.mark.parametrize("layout", ["{0}/{0}.csv", "{0}-0000{1}-of-00002.parquet", "{0}/{0}-{1}.parquet"])
+def test_files_of_other_splits_are_found_in_their_usual_layouts(convert, tmp_path, layout):
+    folders(tmp_path / "pictures", PETS)
+    for split, names in PETS.items():
+        for number in range(2):
+            (path := tmp_path / layout.format(split, number)).parent.mkdir(exist_ok=True)
+            if path.suffix == ".csv":
+                path.write_text("".join(f"{tmp_path}/pictures/{split}/{each}/0.jpg,{each}\n" for each in names))
+            else:
+                pq.write_table(pa.table({"image": [jpeg(0)] * len(names[number::2]), "label": names[number::2]}), path)
+    convert(layout.format("train", "*"), "train-out")
+    with pytest.raises(sf.ShardfeedError, match="lacks 1 class .* 'bee'"):
+        convert(layout.format("val", "*"))
+    assert labels_by_name(convert(layout.format("val", "*"), classes_from=tmp_path / "train-out"))["cat"] == 2
+
+
+@pytest.mark.parametrize("name", ["train/", "train.csv"])
+def test_a_folder_or_a_table_in_a_bucket_is_told_to_come_to_a_disk(bucket, prefix, tmp_path, name):
+    url = bucket.upload(write_files(folders(tmp_path / "in", PETS), {"train.csv": "train/ant/0.jpg,ant"}), prefix)
+    with pytest.raises(sf.ShardfeedError, match="must be on a disk"):
+        sf.convert(f"{url}/{name}", tmp_path / "out", storage_options=bucket.options)
+
+
 def test_a_class_may_be_called_train(convert, tmp_path):
     source = write_files(tmp_path / "in", {f"{name}/0.jpg": jpeg(0) for name in ("bus", "test_tube", "train")})
     assert convert(source).identities["name"].to_pylist() == ["bus", "test_tube", "train"]
