@@ -2,9 +2,7 @@
 
 import glob
 import os
-import re
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -14,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardfeed.converters.catalog import known_classes, standardised
-from shardfeed.converters.options import Reading, path_on_disk
+from shardfeed.converters.options import Reading
 from shardfeed.converters.source import FOLDER, Catalog
 from shardfeed.converters.sources.detect import format_of, open_source
 from shardfeed.converters.sources.folders import portable
 from shardfeed.converters.sources.listing import is_hidden
 from shardfeed.converters.sources.places import class_folders
-from shardfeed.converters.sources.split_names import SPLIT_WORDS, are_siblings, is_plain_split, split_in
+from shardfeed.converters.sources.split_names import is_plain_split, split_in
 from shardfeed.converters.sources.table.files import TABLE_SUFFIXES
 from shardfeed.shards.errors import ShardfeedError, counted, listed, log, quoted
 from shardfeed.shards.format.index import identity_texts
@@ -29,6 +27,7 @@ from shardfeed.shards.storage.locations import is_url, open_store
 from .classes import are_dense
 from .lookalikes import as_it_looks
 from .pattern import apply_pattern
+from .sibling_paths import siblings_of
 
 _MOST_SAMPLES = 10_000_000  # of a sibling that is many files, whose whole listing is held in memory
 _SLOW_TO_LIST = 4 << 30  # bytes
@@ -44,14 +43,21 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
     are_declared = bool(catalog.classes) and not account.numbered_by_name
     if reading.location is None or are_declared:
         return
-    if not any("train" in os.path.relpath(sibling, parent).lower() for parent, _, sibling in _siblings(reading)):
+    siblings = list(siblings_of(reading.location))
+    for_training = {sibling for parent, _, sibling in siblings if "train" in os.path.relpath(sibling, parent).lower()}
+    if not for_training:
         _check_without_training_set(catalog, reading.location, reading.format)
     own = _texts(known_classes(catalog))
     _check_numbers_of_siblings(catalog, reading, Path(reading.location).expanduser(), _default_labels(own))
     if account.numbers_are_labels and own == set(map(str, range(len(own)))):  # then they are the ranks too
         return
-    for parent, split, sibling in _siblings(reading):
+    for parent, split, sibling in siblings:
         theirs = _classes_at(sibling, catalog, reading)
+        if not theirs and sibling in for_training and not account.numbers_are_labels and "train" not in split.lower():
+            raise ShardfeedError(
+                f"With these options, no class can be read from {sibling} to compare the source's with. If the source "
+                f"lacks one, their labels would differ. {_REMEDY}"
+            )
         if own & theirs and not _default_labels(own).items() <= _default_labels(own | theirs).items():
             lacking = sorted(theirs - own)
             whole = f"name {shlex.quote(str(parent))} as the source, with --split {shlex.quote(split)}"
@@ -59,8 +65,8 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
                 f"The source lacks {counted(len(lacking), 'class', 'classes')} that {sibling} has: "
                 f"{listed(lacking, 5)}. So their labels would differ. To share the labels, "
                 f"{whole + ', or ' if account.classes_from == FOLDER and sibling.is_dir() else ''}"
-                "pass --classes-from with a release or a file that has all classes. If they need not agree, pass "
-                "--labels rank."
+                "pass --classes-from with that split's release, or with a file that has all classes. If they need not "
+                "agree, pass --labels rank."
             )
 
 
@@ -68,7 +74,7 @@ def _check_numbers_of_siblings(catalog: Catalog, reading: Reading, path: Path, l
     """Raise if a list takes its classes from its paths, and a sibling has a column that numbers those otherwise."""
     if catalog.account.classes_from not in (FOLDER, "--pattern") or not path.name.lower().endswith(TABLE_SUFFIXES):
         return
-    for _, _, sibling in _siblings(reading):
+    for _, _, sibling in siblings_of(reading.location):
         theirs = _stated_labels(sibling, reading)
         moved = sorted(name for name, label in theirs.items() if labels.get(name, label) != label)
         if moved and not _stated_labels(path, reading):  # else the user has put the numbers aside
@@ -133,7 +139,7 @@ def check_objects_of_siblings(catalog: Catalog, reading: Reading) -> None:
     if not catalog.account.objects_numbered_by_name:
         return
     own = {name: number for number, name in catalog.account.object_classes.items()}
-    for parent, split, sibling in _siblings(reading):
+    for parent, split, sibling in siblings_of(reading.location):
         listing = _catalog_at(sibling, reading)
         theirs = listing.account.object_classes if listing else {}
         if moved := [name for number, name in theirs.items() if own.get(name, number) != number]:
@@ -145,48 +151,15 @@ def check_objects_of_siblings(catalog: Catalog, reading: Reading) -> None:
             )
 
 
-def _siblings(reading: Reading) -> Iterator[tuple[Path, str, Path]]:
-    """Yield the folder of the splits, the source's name there, and each path that differs only in the split."""
-    if not (place := path_on_disk(reading.location)):
-        return
-    path, found = Path(place), set[Path]()
-    for own in (path, path.parent) if path.exists() else ():
-        with suppress(OSError):  # a folder may be entered and yet not listed
-            name = _in_words(own.name)
-            for other in sorted(own.parent.iterdir()) if split_in(name) else ():
-                if are_siblings(name, _in_words(other.name)) and (sibling := other / path.relative_to(own)).exists():
-                    found.add(sibling)
-                    yield own.parent, own.name, sibling
-    for files in () if path.is_dir() else _files_of_other_splits(path):
-        if files not in found:
-            yield path.parent, path.name, files
-
-
-def _in_words(name: str) -> str:
-    """Part the words of a name such as trainlist01.txt."""
-    return re.sub(r"(?<=[a-z])(?=list|split)", "_", name)
-
-
-def _files_of_other_splits(path: Path) -> Iterator[Path]:
-    """Yield `train-*.tar` for `val-{0..3}.tar`, and `train/train.csv` for `val/val.csv`, where there are such."""
-    if not (split := split_in(path.name) or split_in(path.parent.name)):
-        return
-    numbered = path.name.lower().find(split) + 1  # numbers before the split are part of the set's name
-    name = path.name[:numbered] + re.sub(r"(\{[^}]*\}|[\d*])+", "*", path.name[numbered:])
-    parts = re.split(f"(?i)(?<![a-z]){split}(?![a-z])", f"{path.parent.name}/{name}")
-    for other in [word for word in SPLIT_WORDS if word != split] if len(parts) > 1 else ():
-        for pattern in (path.parent.parent / each.join(parts) for each in (other, other.title())):
-            if matches := glob.glob(str(pattern)):
-                yield pattern if len(matches) > 1 else Path(matches[0])
-
-
 def _classes_at(sibling: Path, catalog: Catalog, reading: Reading) -> set[str]:
-    """Return none for what cannot be read as the source was: nobody converts that as its sibling."""
+    """Return none for what cannot be read as the source was."""
     if catalog.account.classes_from == FOLDER and sibling.is_dir():
         with suppress(OSError):
             folders = (each for each in (sibling / catalog.account.wrapper).iterdir() if each.is_dir())
             return {as_it_looks(portable(each.name)) for each in folders if not is_hidden(each.name)} - {"-1"}
     elif theirs := _catalog_at(sibling, reading):
+        if theirs.damage and reading.image_root:  # its images may have another root, and those found be others
+            return set()
         with suppress(ShardfeedError):
             theirs.entries = standardised(theirs.entries)
             if reading.pattern:

@@ -119,6 +119,19 @@ def test_a_folder_or_a_table_in_a_bucket_is_told_to_come_to_a_disk(bucket, prefi
         sf.convert(f"{url}/{name}", tmp_path / "out", storage_options=bucket.options)
 
 
+def test_a_training_list_that_needs_other_options_is_not_passed_over(convert, tmp_path):
+    folders(tmp_path / "pictures", PETS)
+    write_files(tmp_path, {f"{split}.csv": "".join(f"{n}/0.jpg,{n}\n" for n in names) for split, names in PETS.items()})
+    convert("train.csv", "train-out", image_root=tmp_path / "pictures/train")
+    with pytest.raises(sf.ShardfeedError, match="labels would differ.*--classes-from"):
+        convert("val.csv", image_root=tmp_path / "pictures/val")
+    write_files(tmp_path, {"train.csv": "picture;animal"})
+    with pytest.raises(sf.ShardfeedError, match="no class can be read from .*train.csv.*--classes-from"):
+        convert("val.csv", image_root=tmp_path / "pictures/val")
+    val = convert("val.csv", image_root=tmp_path / "pictures/val", classes_from=tmp_path / "train-out")
+    assert labels_by_name(val)["cat"] == 2
+
+
 def test_a_class_may_be_called_train(convert, tmp_path):
     source = write_files(tmp_path / "in", {f"{name}/0.jpg": jpeg(0) for name in ("bus", "test_tube", "train")})
     assert convert(source).identities["name"].to_pylist() == ["bus", "test_tube", "train"]
