@@ -176,7 +176,8 @@ def _planned(columns: Columns, line: Line, grid: Integers, world_size: int, is_p
     strays = np.repeat(line.streams != np.nonzero(grid >= 0)[1], line.counts)
     idle = counts[-1, :, 0] == 0
     counts[-1, idle, 0] = 1
-    rows, strays = (np.pad(each, (0, int(idle.sum())), mode="edge") for each in (line.rows, strays))
+    repeats = (0, int(idle.sum()))
+    rows, strays = np.pad(line.rows, repeats, mode="edge"), np.pad(strays, repeats, mode="edge")
     starts = np.cumsum([0, *counts.sum(axis=(1, 2))])
     plan = TokenPlan(columns, rows, starts=starts, strays=strays, counts=counts.reshape(steps, -1), is_packed=is_packed)
     plan.valid_count = len(line.rows) if idle.any() or not train else None

@@ -128,7 +128,7 @@ def _compared_fields(views: Sequence[View], field: str | None, near: bool) -> li
 
 def _has_several(view: View, fields: Sequence[str]) -> bool:
     """Return whether a sample has more than one of the fields. After a merge, each may have another."""
-    return len(fields) > 1 and np.sum([view[f"{field}_size"] >= 0 for field in fields], axis=0).max() > 1
+    return len(fields) > 1 and int(np.sum([view[f"{field}_size"] >= 0 for field in fields], axis=0).max()) > 1
 
 
 def checked_path(out: Location, views: Sequence[View]) -> Path:

@@ -42,7 +42,7 @@ def split(
         check_apart(deriving.out, [Input(each.out, name) for each in outs[:number] for name in ("", "shards")])
     key = derive(check_integer("seed", seed, minimum=0), "split")
     parts = _parts(parent, fractions, within_identities, keep_together, key)
-    if len(empty := np.flatnonzero(np.bincount(parts, minlength=len(outs)) == 0)):
+    if empty := np.flatnonzero(np.bincount(parts, minlength=len(outs)) == 0).tolist():
         raise ShardfeedError(f"A share of {fractions[empty[0]]} leaves {outs[empty[0]].out.where()} empty. Raise it.")
     options = {"command": "split", "fractions": list(fractions), "within_identities": within_identities, "seed": seed}
     options |= {"keep_together": list(keep_together)} if keep_together else {}

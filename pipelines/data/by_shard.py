@@ -30,8 +30,9 @@ class ViewByShard:
         fingerprint: Callable[[], str],
     ) -> None:
         self._release, self._added, self._stored, self._fingerprint = release, added, stored, fingerprint
-        self.bounds, self.stored_counts = bounds, np.diff(release.shard_bounds)
-        self.sizes = np.array([shard.total_size for shard in release.manifest.shards])
+        self.bounds = bounds
+        self.stored_counts: Integers = np.diff(release.shard_bounds)
+        self.sizes: Integers = np.array([shard.total_size for shard in release.manifest.shards])
         self.first_shards = release.first_shards if isinstance(release, MixedRelease) else [0]
         parts = release.releases.values() if isinstance(release, MixedRelease) else [release]
         unchanged = bool(bounds[-1] == release.shard_bounds[-1]) and "label" not in added

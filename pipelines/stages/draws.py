@@ -72,7 +72,7 @@ class Draws:
             low: The lower bound: one number, or one for each sample.
             high: The upper bound, likewise.
         """
-        return np.asarray(np.add(low, uniform(self._next(), self.counters) * np.subtract(high, low)))
+        return np.asarray(np.add(low, uniform(self._next(), self.counters) * (np.asarray(high) - np.asarray(low))))
 
     def uniform_rows(self, count: int) -> NDArray[np.float64]:
         """Draw many floats from 0 to 1 for each sample, as [count, samples]. It costs far less than so many calls.
@@ -97,7 +97,7 @@ class Draws:
             low: The lowest that can be drawn.
             high: One more than the highest.
         """
-        return np.asarray(np.add(low, self.uniform(0, np.subtract(high, low)).astype(np.int64)))
+        return np.asarray(np.add(low, self.uniform(0, np.asarray(high) - np.asarray(low)).astype(np.int64)))
 
     def normal(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> NDArray[np.float64]:
         """Draw floats from a normal distribution.
@@ -107,7 +107,7 @@ class Draws:
             std: Its standard deviation.
         """
         radius = np.sqrt(-2 * np.log1p(-self.uniform()))
-        return np.asarray(np.add(mean, np.multiply(std, radius * np.cos(self.uniform(0, 2 * np.pi)))))
+        return np.asarray(np.add(mean, np.asarray(std) * (radius * np.cos(self.uniform(0, 2 * np.pi)))))
 
     def seeds(self) -> NDArray[np.uint64]:
         """Draw a 64-bit seed for each sample, for a generator that the stage makes itself."""

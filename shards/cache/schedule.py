@@ -37,7 +37,8 @@ class Visits:
 
     @property
     def sizes(self) -> Array:
-        return np.diff(np.cumsum([0, *np.sum(list(self.units.sizes.values()), axis=0)])[self.bounds])
+        before = np.cumsum([0, *np.sum(list(self.units.sizes.values()), axis=0)])
+        return np.asarray(np.diff(before[self.bounds]))
 
 
 @dataclass(frozen=True)

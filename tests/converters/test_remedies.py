@@ -181,7 +181,7 @@ CHANGING_THE_COMMAND = {
     "all classes": (
         within("in", SPLITS) | {"all.txt": "ant\nbee\ncat"},
         "convert in/val",
-        "--classes-from with a release or a file",
+        "or with a file that has all classes",
         "convert in/val --classes-from all.txt",
     ),
     "a short list": (

@@ -127,7 +127,7 @@ class _Cataloguer:
         header = np.flatnonzero(records.is_range & (keys == 0))
         first = float(records.labels[header[0]]) if len(header) else math.nan
         if not 1 <= first < 2**62:
-            first = images.max(initial=0) + 1
+            first = int(images.max(initial=0)) + 1
         elif first >= _EXACT_FLOATS:
             first *= 1 - 1 / _EXACT_FLOATS  # it may have been rounded up
         else:
