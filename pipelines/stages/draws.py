@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -72,7 +73,7 @@ class Draws:
             low: The lower bound: one number, or one for each sample.
             high: The upper bound, likewise.
         """
-        return np.asarray(np.add(low, uniform(self._next(), self.counters) * (np.asarray(high) - np.asarray(low))))
+        return np.asarray(np.add(low, uniform(self._next(), self.counters) * _span(low, high)))
 
     def uniform_rows(self, count: int) -> NDArray[np.float64]:
         """Draw many floats from 0 to 1 for each sample, as [count, samples]. It costs far less than so many calls.
@@ -97,7 +98,7 @@ class Draws:
             low: The lowest that can be drawn.
             high: One more than the highest.
         """
-        return np.asarray(np.add(low, self.uniform(0, np.asarray(high) - np.asarray(low)).astype(np.int64)))
+        return np.asarray(np.add(low, self.uniform(0, _span(low, high)).astype(np.int64)))
 
     def normal(self, mean: ArrayLike = 0.0, std: ArrayLike = 1.0) -> NDArray[np.float64]:
         """Draw floats from a normal distribution.
@@ -115,3 +116,8 @@ class Draws:
 
     def _next(self) -> int:
         return derive(self.key, next(self.calls))
+
+
+def _span(low: Any, high: Any) -> Any:
+    """NumPy's annotations of `subtract` do not take every `ArrayLike`."""
+    return np.subtract(high, low)
