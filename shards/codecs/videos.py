@@ -229,9 +229,11 @@ def _opened(data: bytes, limit: int, max_pixels: int | None = None, probe: bool 
     # This stops frames that are larger than the header says. FFmpeg counts their padding too.
     options = {"max_pixels": str(min(2 * min(limit // 3, max_pixels or limit) + 2**16, 2**31 - 1))}
     own = {"protocol_whitelist": "none"} | ({} if probe else {"codec_whitelist": "none"})
+    # PyAV 18 would refuse a title that is not UTF-8, and 19 has no such argument.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
     try:
         with av.open(
-            io.BytesIO(data), format=demuxer_of(data), options=options, container_options=own, metadata_errors="ignore"
+            io.BytesIO(data), "r", format=demuxer_of(data), options=options, container_options=own, **lenient
         ) as container:
             for stream in container.streams.video:
                 if stream.codec_context:

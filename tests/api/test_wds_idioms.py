@@ -79,7 +79,9 @@ def test_the_epoch_advances_in_all_workers(samples, persistent):
         return batch | {"epoch": [batch.epoch]}
 
     batches = copy.deepcopy(staged(samples, [sf.Decode(), add_epoch]))
-    loader = wds.WebLoader(batches, batch_size=None, num_workers=2, persistent_workers=persistent)
+    loader = wds.WebLoader(
+        batches, batch_size=None, num_workers=2, persistent_workers=persistent, multiprocessing_context="fork"
+    )
     assert next(iter(loader))["epoch"] == 0  # the other worker may not have begun
     for epoch in (1, 2):
         torch.manual_seed(0)  # as some trainers do

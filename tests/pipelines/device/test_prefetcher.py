@@ -19,6 +19,7 @@ from shardfeed.pipelines.device import graphs
 from shardfeed.pipelines.device.accelerator import Cuda
 from shardfeed.pipelines.device.uploader import Uploader
 from shardfeed.pipelines.workers.mapping import Mapping, mapping_at
+from shardfeed.shards.system.status import anonymous_file
 from tests.observe import assert_same_batches
 from tests.pipelines.device.simulated_device import SimulatedDevice, simulate
 
@@ -234,7 +235,7 @@ def test_a_mapping_can_be_looked_up_while_others_are_made():
     def look_up():
         return all(mapping_at(first.address + 64) is first for _ in range(5000))
 
-    descriptor, interval = os.memfd_create("slot"), sys.getswitchinterval()
+    descriptor, interval = anonymous_file("slot"), sys.getswitchinterval()
     os.ftruncate(descriptor, 4096)
     first, *others = (Mapping(descriptor, 0) for _ in range(50))
     sys.setswitchinterval(1e-6)
@@ -273,7 +274,7 @@ def test_every_cuda_call_of_the_upload_is_exempt_from_the_trainers_graph_capture
     monkeypatch.setattr(Cuda, "pinned", noting("allocate", lambda self, size: torch.empty(size, dtype=torch.uint8)))
     monkeypatch.setattr(Cuda, "copy", noting("copy", lambda self, source: source.clone()))
 
-    uploader, descriptor = Uploader(Cuda(0)), os.memfd_create("slot")
+    uploader, descriptor = Uploader(Cuda(0)), anonymous_file("slot")
     os.ftruncate(descriptor, 1 << 17)
     tensors = [torch.frombuffer(Mapping(descriptor, 0), dtype=torch.uint8), torch.ones(3)]
     os.close(descriptor)
