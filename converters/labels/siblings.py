@@ -48,7 +48,9 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
     if not for_training:
         _check_without_training_set(catalog, reading.location, reading.format)
     own = _texts(known_classes(catalog))
-    _check_numbers_of_siblings(catalog, reading, Path(reading.location).expanduser(), _default_labels(own))
+    path = Path(reading.location).expanduser()
+    if account.classes_from in (FOLDER, "--pattern") and path.name.lower().endswith(TABLE_SUFFIXES):
+        _check_numbers_of_siblings(path, [sibling for _, _, sibling in siblings], reading, _default_labels(own))
     if account.numbers_are_labels and own == set(map(str, range(len(own)))):  # then they are the ranks too
         return
     for parent, split, sibling in siblings:
@@ -70,11 +72,9 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
             )
 
 
-def _check_numbers_of_siblings(catalog: Catalog, reading: Reading, path: Path, labels: dict[str, int]) -> None:
+def _check_numbers_of_siblings(path: Path, siblings: list[Path], reading: Reading, labels: dict[str, int]) -> None:
     """Raise if a list takes its classes from its paths, and a sibling has a column that numbers those otherwise."""
-    if catalog.account.classes_from not in (FOLDER, "--pattern") or not path.name.lower().endswith(TABLE_SUFFIXES):
-        return
-    for _, _, sibling in siblings_of(reading.location):
+    for sibling in siblings:
         theirs = _stated_labels(sibling, reading)
         moved = sorted(name for name, label in theirs.items() if labels.get(name, label) != label)
         if moved and not _stated_labels(path, reading):  # else the user has put the numbers aside
