@@ -44,9 +44,7 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
     if reading.location is None or are_declared:
         return
     siblings = list(siblings_of(reading.location))
-    for_training = {sibling for parent, _, sibling in siblings if "train" in os.path.relpath(sibling, parent).lower()}
-    if not for_training:
-        _check_without_training_set(catalog, reading.location, reading.format)
+    needed = set() if account.numbers_are_labels else _training_sets(catalog, reading.location, reading, siblings)
     own = _texts(known_classes(catalog))
     path = Path(reading.location).expanduser()
     if account.classes_from in (FOLDER, "--pattern") and path.name.lower().endswith(TABLE_SUFFIXES):
@@ -55,11 +53,8 @@ def check_siblings(catalog: Catalog, reading: Reading) -> None:
         return
     for parent, split, sibling in siblings:
         theirs = _classes_at(sibling, catalog, reading)
-        if not theirs and sibling in for_training and not account.numbers_are_labels and "train" not in split.lower():
-            raise ShardfeedError(
-                f"With these options, no class can be read from {sibling} to compare the source's with. If the source "
-                f"lacks one, their labels would differ. {_REMEDY}"
-            )
+        if not theirs and sibling in needed:
+            raise _unreadable(sibling)
         if own & theirs and not _default_labels(own).items() <= _default_labels(own | theirs).items():
             lacking = sorted(theirs - own)
             whole = f"name {shlex.quote(str(parent))} as the source, with --split {shlex.quote(split)}"
@@ -108,6 +103,23 @@ def _stated_labels(path: Path, reading: Reading) -> dict[str, int]:
     return {}
 
 
+def _training_sets(
+    catalog: Catalog, location: str, reading: Reading, siblings: list[tuple[Path, str, Path]]
+) -> set[Path]:
+    """Return the siblings that a source with ranks as labels must be compared with. Raises if one is lacking."""
+    found = [(split, each) for parent, split, each in siblings if "train" in os.path.relpath(each, parent).lower()]
+    if not found:
+        _check_without_training_set(catalog, location, reading.format)
+    return {each for split, each in found if "train" not in split.lower()}
+
+
+def _unreadable(sibling: Path) -> ShardfeedError:
+    return ShardfeedError(
+        f"With these options, no class can be read from {sibling} to compare the source's with. If the source lacks "
+        f"one, their labels would differ. {_REMEDY}"
+    )
+
+
 def _check_without_training_set(catalog: Catalog, location: str, format: str | None) -> None:
     """Raise if a split that is not for training gets ranks as labels, and its training set could be anywhere.
 
@@ -115,7 +127,7 @@ def _check_without_training_set(catalog: Catalog, location: str, format: str | N
     """
     path = PurePath(urlsplit(location).path if is_url(location) else os.path.abspath(location))
     split = split_in(path.name) or (split_in(path.parent.name) if is_plain_split(path.parent.name) else None)
-    if not split or split.startswith("train") or catalog.account.numbers_are_labels:
+    if not split or split.startswith("train"):
         return
     if not is_url(location):
         is_shards = (format or format_of(location, open_store)) == "webdataset"
@@ -136,12 +148,16 @@ def _default_labels(classes: set[str]) -> dict[str, int]:
 
 def check_objects_of_siblings(catalog: Catalog, reading: Reading) -> None:
     """Raise if objects have only names, and a sibling's other names would give those other numbers."""
-    if not catalog.account.objects_numbered_by_name:
+    if reading.location is None or not catalog.account.objects_numbered_by_name:
         return
+    siblings = list(siblings_of(reading.location))
+    needed = _training_sets(catalog, reading.location, reading, siblings)
     own = {name: number for number, name in catalog.account.object_classes.items()}
-    for parent, split, sibling in siblings_of(reading.location):
+    for parent, split, sibling in siblings:
         listing = _catalog_at(sibling, reading)
         theirs = listing.account.object_classes if listing else {}
+        if not theirs and sibling in needed:
+            raise _unreadable(sibling)
         if moved := [name for number, name in theirs.items() if own.get(name, number) != number]:
             raise ShardfeedError(
                 f"The source and {sibling} have different classes, so {listed(moved, 3)} would get other numbers "

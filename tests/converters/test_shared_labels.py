@@ -6,8 +6,8 @@ import pytest
 
 import shardfeed as sf
 from tests.converters.sources.test_objects import class_names, objects_of, voc
-from tests.observe import whole_batch
-from tests.sources import jpeg, write_files
+from tests.observe import files_of, whole_batch
+from tests.sources import jpeg, write_files, write_tar
 
 
 def write_voc(folder, *names):
@@ -36,6 +36,19 @@ def test_objects_take_the_labels_of_a_release_or_a_file(tmp_path, convert):
         assert sf.verify(tmp_path / "out", against=tmp_path / "b", workers=0).samples == 1
     with pytest.raises(sf.ShardfeedError, match="lacks 2 of the objects' classes: 'ant', 'bee'"):
         convert("a", classes_from=tmp_path / "names.txt")
+
+
+@pytest.mark.parametrize("source", ["pets/val", "far/val.tar"])
+def test_objects_whose_numbers_cannot_be_compared_stop(tmp_path, convert, source):
+    write_voc(tmp_path / "pets/train", "ant", "bee", "owl")
+    write_voc(tmp_path / "pets/val", "ant", "owl")
+    write_files(tmp_path, {"pets/train/scores.mat": b"?"})
+    (tmp_path / "far").mkdir()
+    write_tar(tmp_path / "far/val.tar", files_of(tmp_path / "pets/val"))
+    right = labels_of(convert("pets/train", "A", ignore=["*.mat"], labels="rank"))
+    with pytest.raises(sf.ShardfeedError, match="labels would differ.*--classes-from"):
+        convert(source)
+    assert labels_of(convert(source, classes_from=tmp_path / "A")).items() < right.items()
 
 
 def test_names_in_a_column_and_yolos_numbers_take_given_labels(tmp_path, convert):
